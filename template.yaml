@@ -1,0 +1,814 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: lbsync keeps load balancer targets and security-group rules equal to a moving set of members.
+
+Parameters:
+  Access:
+    Type: String
+    Default: tagged
+    AllowedValues: [tagged, account, read-only]
+    Description: >-
+      What the function may write to. tagged: target groups, security groups and Auto Scaling groups whose tag
+      lbsync:allow is this stack's name. account: any of them. read-only: none, and it assumes no role.
+  PublicPorts:
+    Type: String
+    Default: ""
+    AllowedPattern: '^((6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|[1-9]\d{0,3}|0)(-(6553[0-5]|655[0-2]\d|65[0-4]\d\d|6[0-4]\d{3}|[1-5]\d{4}|[1-9]\d{0,3}|0))?(, *(?=\d)|$))*$'
+    ConstraintDescription: must be ports or ranges up to 65535, separated by commas, such as 443,7000-8000
+    Description: Ports that bindings may open inbound to public addresses or prefix lists, such as 443,7000-8000.
+  AllowedRoles:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:aws[a-z-]*:iam::\d{12}:role/[\w+=.@/-]+(,arn:aws[a-z-]*:iam::\d{12}:role/[\w+=.@/-]+)*)?$'
+    ConstraintDescription: must be role ARNs, separated by commas, with no spaces or wildcards
+    Description: ARNs of the roles that bindings may assume, separated by commas. spoke.yaml creates such a role.
+  CreateTrail:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: >-
+      Create a trail of management writes, for an account that has none. Without a trail, only the sweep sees
+      changes to rules, targets and load balancers.
+  # A Number would admit 1.5, which a schedule does not.
+  SweepMinutes:
+    Type: String
+    Default: "5"
+    AllowedPattern: '^([1-9]|[1-5]\d|60)$'
+    ConstraintDescription: must be a whole number from 1 to 60
+    Description: Minutes between sweeps of every binding, from 1 to 60.
+  AlarmTopic:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256})?$'
+    ConstraintDescription: must be the ARN of a standard SNS topic
+    Description: ARN of the SNS topic that hears when an alarm starts and ends.
+  SubnetIds:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(subnet-[0-9a-f]{8,17}(,subnet-[0-9a-f]{8,17}){0,15})?$'
+    ConstraintDescription: must be up to 16 subnet ids, separated by commas, with no spaces
+    Description: >-
+      Subnets to run the function in, for private DNS names, separated by commas. They need a NAT gateway, or
+      endpoints for EC2, Elastic Load Balancing, Auto Scaling, DynamoDB, SQS and STS.
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(sg-[0-9a-f]{8,17}(,sg-[0-9a-f]{8,17}){0,4})?$'
+    ConstraintDescription: must be up to 5 security group ids, separated by commas, with no spaces
+    Description: The function's security groups in those subnets, separated by commas.
+
+Rules:
+  SubnetsAndSecurityGroupsGoTogether:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
+          - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+        AssertDescription: Give both SubnetIds and SecurityGroupIds, or neither.
+
+Conditions:
+  TaggedOnly: !Equals [!Ref Access, tagged]
+  MayWrite: !Not [!Equals [!Ref Access, read-only]]
+  HasSpokes: !And [!Condition MayWrite, !Not [!Equals [!Ref AllowedRoles, ""]]]
+  HasTrail: !Equals [!Ref CreateTrail, "true"]
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
+  InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+  SweepsEveryMinute: !Equals [!Ref SweepMinutes, "1"]
+
+# Only the tables and queues are named, because the tool finds a stack by them. A queue's name holds 80 characters,
+# which leaves 67 for the stack's. CloudFormation shortens the other names to fit.
+Resources:
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: bootstrap
+    Properties:
+      Description: Reconciles lbsync bindings
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [x86_64]
+      MemorySize: 256
+      Timeout: 120
+      # Follow-ups chain through the queue, and Lambda would drop the chain after about 16.
+      RecursiveLoop: Allow
+      Role: !GetAtt FunctionRole.Arn
+      LoggingConfig:
+        # The function writes JSON itself, and embedded metrics must arrive unwrapped.
+        LogFormat: Text
+        LogGroup: !Ref LogGroup
+      Environment:
+        Variables:
+          LBSYNC_STACK: !Ref AWS::StackName
+          LBSYNC_ACCESS: !Ref Access
+          LBSYNC_PUBLIC_PORTS: !Ref PublicPorts
+          LBSYNC_ALLOWED_ROLES: !Ref AllowedRoles
+          LBSYNC_SWEEP_MINUTES: !Ref SweepMinutes
+          LBSYNC_QUEUE_URL: !Ref WorkQueue
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      Events:
+        Work:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt WorkQueue.Arn
+            BatchSize: 500
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            # The least that Lambda allows. More would only contend for leases and request quotas.
+            ScalingConfig:
+              MaximumConcurrency: 2
+        Bindings:
+          Type: DynamoDB
+          Properties:
+            Stream: !GetAtt BindingsTable.StreamArn
+            StartingPosition: TRIM_HORIZON
+            BatchSize: 100
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            # A failing record blocks its shard, and the sweep finds whatever is given up here.
+            MaximumRetryAttempts: 4
+            DestinationConfig:
+              OnFailure:
+                Type: SQS
+                Destination: !GetAtt DeadLetterQueue.Arn
+
+  LogGroup:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: 30
+
+  # The policies `read` and `write` are repeated in spoke.yaml, and a test keeps them alike.
+  FunctionRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: stack
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt LogGroup.Arn
+              - Sid: ReadBindings
+                Effect: Allow
+                Action: [dynamodb:BatchGetItem, dynamodb:Scan]
+                Resource: !GetAtt BindingsTable.Arn
+              - Sid: FollowBindings
+                Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: !GetAtt BindingsTable.StreamArn
+              - Sid: ListStreams
+                Effect: Allow
+                Action: dynamodb:ListStreams
+                Resource: "*"
+              - Sid: KeepState
+                Effect: Allow
+                Action: [dynamodb:BatchGetItem, dynamodb:DeleteItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt StateTable.Arn
+              - Sid: UseQueue
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage, sqs:SendMessage]
+                Resource: !GetAtt WorkQueue.Arn
+              - Sid: ReportFailedStreamBatches
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt DeadLetterQueue.Arn
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeAutoScalingInstances
+                  - ec2:DescribeAvailabilityZones
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInternetGateways # ELB calls it as the caller of RegisterTargets and CreateTargetGroup.
+                  - ec2:DescribeNetworkInterfaces
+                  - ec2:DescribeSecurityGroupRules
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - ec2:DescribeVpcs
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+        - !If
+          - MayWrite
+          - PolicyName: write
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: WriteToGroups
+                  Effect: Allow
+                  Action:
+                    - autoscaling:CompleteLifecycleAction
+                    - autoscaling:RecordLifecycleActionHeartbeat
+                    - ec2:AuthorizeSecurityGroupEgress
+                    - ec2:AuthorizeSecurityGroupIngress
+                    - ec2:RevokeSecurityGroupEgress
+                    - ec2:RevokeSecurityGroupIngress
+                    - elasticloadbalancing:DeregisterTargets
+                    - elasticloadbalancing:RegisterTargets
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+                    - !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group/*
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition: !If
+                    - TaggedOnly
+                    - StringEquals:
+                        aws:ResourceTag/lbsync:allow: !Ref AWS::StackName
+                    - !Ref AWS::NoValue
+                # A new rule has no tags yet, so it cannot share its group's condition.
+                - Sid: CreateRules
+                  Effect: Allow
+                  Action:
+                    - ec2:AuthorizeSecurityGroupEgress
+                    - ec2:AuthorizeSecurityGroupIngress
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                - Sid: TagNewRules
+                  Effect: Allow
+                  Action: ec2:CreateTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                      ec2:CreateAction: [AuthorizeSecurityGroupEgress, AuthorizeSecurityGroupIngress]
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:stack"]
+                - Sid: DisownRules
+                  Effect: Allow
+                  Action: ec2:DeleteTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:stack"]
+                    # DeleteTags with no key deletes every tag.
+                    "Null":
+                      aws:TagKeys: "false"
+                - Sid: CreateTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:CreateTargetGroup
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:allow: !Ref AWS::StackName
+                      aws:RequestTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                # Only at creation, or the role could opt any group in.
+                - Sid: TagNewTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:AddTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      elasticloadbalancing:CreateAction: CreateTargetGroup
+                - Sid: KeepOwnTargetGroups
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DeleteTargetGroup
+                    - elasticloadbalancing:ModifyTargetGroup
+                    - elasticloadbalancing:ModifyTargetGroupAttributes
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref AWS::StackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                - Sid: TagOwnTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:AddTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref AWS::StackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                    ForAllValues:StringNotLike:
+                      aws:TagKeys: ["lbsync:*"]
+                - Sid: DisownTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:RemoveTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref AWS::StackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:binding", "lbsync:stack"]
+          - !Ref AWS::NoValue
+        - !If
+          - HasSpokes
+          - PolicyName: spokes
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: AssumeAllowedRoles
+                  Effect: Allow
+                  Action: sts:AssumeRole
+                  Resource: !Split [",", !Ref AllowedRoles]
+          - !Ref AWS::NoValue
+        - !If
+          - InVpc
+          - PolicyName: vpc
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: LetLambdaJoinTheVpc
+                  Effect: Allow
+                  Action:
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                # Only calls from the function's code carry this key. Naming the function would be circular.
+                - Sid: ButNotTheCode
+                  Effect: Deny
+                  Action:
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                  Condition:
+                    ArnLike:
+                      lambda:SourceFunctionArn: !Sub arn:${AWS::Partition}:lambda:*:*:function:*
+          - !Ref AWS::NoValue
+
+  # The tables outlive the stack, but not a failed first deployment, whose leftovers would block the next.
+  BindingsTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: !Sub ${AWS::StackName}-bindings
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: name, AttributeType: S}
+      KeySchema:
+        - {AttributeName: name, KeyType: HASH}
+      # The present document is read from the table. Only the stream has a deleted one.
+      StreamSpecification:
+        StreamViewType: OLD_IMAGE
+      PointInTimeRecoverySpecification:
+        PointInTimeRecoveryEnabled: true
+
+  StateTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: !Sub ${AWS::StackName}-state
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      TimeToLiveSpecification:
+        AttributeName: expires
+        Enabled: true
+      PointInTimeRecoverySpecification:
+        PointInTimeRecoveryEnabled: true
+
+  WorkQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-work
+      SqsManagedSseEnabled: true
+      # Six timeouts and the batching window, as Lambda advises.
+      VisibilityTimeout: 721
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-dead-letters
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600 # 14 days, the most that SQS allows
+
+  WorkQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref WorkQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt WorkQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt InstanceEvents.Arn
+                  - !GetAtt TagEvents.Arn
+                  - !GetAtt ScalingEvents.Arn
+                  - !GetAtt CallEvents.Arn
+
+  # No pattern names an account or a Region, so what spokes forward matches too.
+  InstanceEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instance state changes and Spot warnings
+      EventPattern:
+        source: [aws.ec2]
+        detail-type:
+          - EC2 Instance State-change Notification
+          - EC2 Spot Instance Interruption Warning
+      Targets:
+        - Id: work
+          Arn: !GetAtt WorkQueue.Arn
+
+  TagEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Tag changes on members and groups
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [ec2, elasticloadbalancing]
+          resource-type: [instance, network-interface, security-group, targetgroup]
+      Targets:
+        - Id: work
+          Arn: !GetAtt WorkQueue.Arn
+
+  ScalingEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Auto Scaling results and lifecycle actions
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type:
+          - EC2 Instance Launch Successful
+          - EC2 Instance Launch Unsuccessful
+          - EC2 Instance Terminate Successful
+          - EC2 Instance Terminate Unsuccessful
+          - EC2 Instance-launch Lifecycle Action
+          - EC2 Instance-terminate Lifecycle Action
+      Targets:
+        - Id: work
+          Arn: !GetAtt WorkQueue.Arn
+
+  CallEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Other callers' changes, which arrive only while a trail logs writes
+      EventPattern:
+        source: [aws.autoscaling, aws.ec2, aws.elasticloadbalancing]
+        detail-type: [AWS API Call via CloudTrail]
+        detail:
+          eventName:
+            # Auto Scaling
+            - AttachInstances
+            - DetachInstances
+            - EnterStandby
+            - ExitStandby
+            # EC2
+            - AttachNetworkInterface
+            - AuthorizeSecurityGroupEgress
+            - AuthorizeSecurityGroupIngress
+            - DeleteSecurityGroup
+            - ModifyInstanceAttribute
+            - ModifyNetworkInterfaceAttribute
+            - ModifySecurityGroupRules
+            - RevokeSecurityGroupEgress
+            - RevokeSecurityGroupIngress
+            # Load balancing
+            - CreateListener
+            - CreateRule
+            - CreateTargetGroup
+            - DeleteListener
+            - DeleteLoadBalancer
+            - DeleteRule
+            - DeleteTargetGroup
+            - DeregisterTargets
+            - ModifyListener
+            - ModifyRule
+            - ModifyTargetGroup
+            - ModifyTargetGroupAttributes
+            - RegisterTargets
+            - SetSecurityGroups
+            - SetSubnets
+          errorCode: [{exists: false}]
+          userIdentity:
+            sessionContext:
+              sessionIssuer:
+                arn:
+                  - anything-but:
+                      - !GetAtt FunctionRole.Arn
+                  # IAM users have no issuer, and anything-but alone would drop their calls.
+                  - exists: false
+      Targets:
+        - Id: work
+          Arn: !GetAtt WorkQueue.Arn
+
+  # spoke.yaml forwards events as its role's name plus -events-REGION, so AllowedRoles says who may send.
+  # Another Region of this account needs no statement here.
+  SpokeBusPolicy:
+    Type: AWS::Events::EventBusPolicy
+    Condition: HasSpokes
+    Properties:
+      EventBusName: default
+      # The stack's name may not fit in 64 characters, but its id does.
+      StatementId: !Join ["-", [lbsync, !Select [2, !Split ["/", !Ref AWS::StackId]]]]
+      Statement:
+        Effect: Allow
+        Principal: "*"
+        Action: events:PutEvents
+        Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+        Condition:
+          ArnLike:
+            aws:PrincipalArn: !Split
+              - ","
+              - !Sub
+                - ${Roles}-events-*
+                - Roles: !Join ["-events-*,", !Split [",", !Ref AllowedRoles]]
+
+  # Straight to the function, so that a backlog in the queue does not delay the sweep.
+  Sweep:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: The sweep of every binding
+      ScheduleExpression: !If [SweepsEveryMinute, rate(1 minute), !Sub "rate(${SweepMinutes} minutes)"]
+      Targets:
+        - Id: function
+          Arn: !GetAtt Function.Arn
+
+  SweepPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref Function
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt Sweep.Arn
+
+  Trail:
+    Type: AWS::CloudTrail::Trail
+    Condition: HasTrail
+    DependsOn: TrailBucketPolicy
+    Properties:
+      S3BucketName: !Ref TrailBucket
+      IsLogging: true
+      # So that it also serves spokes in this account's other Regions.
+      IsMultiRegionTrail: true
+      IncludeGlobalServiceEvents: true
+      EnableLogFileValidation: true
+      EventSelectors:
+        - IncludeManagementEvents: true
+          ReadWriteType: WriteOnly
+
+  TrailBucket:
+    Type: AWS::S3::Bucket
+    Condition: HasTrail
+    # A bucket that holds logs cannot be deleted, and would fail the stack's deletion.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            ExpirationInDays: 30
+
+  TrailBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: HasTrail
+    Properties:
+      Bucket: !Ref TrailBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: TakeLogs
+            Effect: Allow
+            Principal: {Service: cloudtrail.amazonaws.com}
+            Action: [s3:GetBucketAcl, s3:PutObject]
+            Resource:
+              - !GetAtt TrailBucket.Arn
+              - !Sub ${TrailBucket.Arn}/AWSLogs/${AWS::AccountId}/*
+            # The trail needs this policy before it exists, so it cannot be named here.
+            Condition:
+              ArnLike:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:cloudtrail:${AWS::Region}:${AWS::AccountId}:trail/*
+          - Sid: RequireTls
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource:
+              - !GetAtt TrailBucket.Arn
+              - !Sub ${TrailBucket.Arn}/*
+            Condition:
+              Bool:
+                aws:SecureTransport: "false"
+
+  ErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The function failed or timed out. Its log says why.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref Function}]
+      Statistic: Sum
+      Period: 120
+      EvaluationPeriods: !Ref SweepMinutes # Long enough not to clear between two failing sweeps.
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Some triggers failed on every try. Read them in the dead-letter queue, then purge it.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  MissedSweepAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Three sweeps in a row did not finish, so lost events go unnoticed. Run `lbsync doctor`.
+      Namespace: lbsync
+      MetricName: Sweeps
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      # Templates cannot multiply, but an alarm does: this is 3 x SweepMinutes.
+      Period: 180
+      EvaluationPeriods: !Ref SweepMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  # Only sweeps report these three, and a long sweep reports in parts. So each alarm looks for one bad value in two
+  # sweeps' time, and neither a gap nor a healthy part clears it.
+  HeldAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The brake has held a binding's removals for 15 minutes. Correct the binding, or run `lbsync approve`.
+      Namespace: lbsync
+      MetricName: HeldSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 120
+      EvaluationPeriods: !Ref SweepMinutes
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 900
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  DegradedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A binding has had problems for 15 minutes. `lbsync status` names each one and its cure.
+      Namespace: lbsync
+      MetricName: DegradedSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 120
+      EvaluationPeriods: !Ref SweepMinutes
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 900
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  InvalidAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A stored binding has been invalid for 15 minutes, so nothing keeps it. `lbsync status` says why.
+      Namespace: lbsync
+      MetricName: InvalidSeconds
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 120
+      EvaluationPeriods: !Ref SweepMinutes
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 900
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 3, "properties": {
+            "title": "Alarms",
+            "alarms": ["${ErrorsAlarm.Arn}", "${DeadLettersAlarm.Arn}", "${MissedSweepAlarm.Arn}",
+                       "${HeldAlarm.Arn}", "${DegradedAlarm.Arn}", "${InvalidAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Work", "region": "${AWS::Region}", "stat": "Sum",
+            "metrics": [
+              ["lbsync", "Changes", "Stack", "${AWS::StackName}"],
+              ["lbsync", "Problems", "Stack", "${AWS::StackName}"],
+              ["lbsync", "Deferred", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Longest time in a phase", "region": "${AWS::Region}", "stat": "Maximum",
+            "annotations": {"horizontal": [{"label": "Alarm", "value": 900}]},
+            "metrics": [
+              ["lbsync", "HeldSeconds", "Stack", "${AWS::StackName}"],
+              ["lbsync", "DegradedSeconds", "Stack", "${AWS::StackName}"],
+              ["lbsync", "InvalidSeconds", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Sweeps and bindings", "region": "${AWS::Region}", "stat": "Sum",
+            "metrics": [
+              ["lbsync", "Sweeps", "Stack", "${AWS::StackName}"],
+              ["lbsync", "Bindings", "Stack", "${AWS::StackName}", {"stat": "Maximum", "yAxis": "right"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Invocations", "region": "${AWS::Region}", "stat": "Sum",
+            "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Function}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Duration", "region": "${AWS::Region}", "stat": "Maximum",
+            "metrics": [
+              ["AWS/Lambda", "Duration", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Duration", "FunctionName", "${Function}", {"stat": "p50"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Queues", "region": "${AWS::Region}", "stat": "Maximum",
+            "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${WorkQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesDelayed", "QueueName", "${WorkQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}}
+        ]}
+
+Outputs:
+  FunctionName:
+    Description: The function, for `aws lambda invoke`
+    Value: !Ref Function
+  FunctionRoleArn:
+    Description: The function's role, which is HubRoleArn in spoke.yaml
+    Value: !GetAtt FunctionRole.Arn
+  AllowTag:
+    Description: The tag that opts a group in when Access is tagged
+    Value: !Sub lbsync:allow=${AWS::StackName}
+  OwnerTag:
+    Description: The tag on the rules and target groups that this stack owns
+    Value: !Sub lbsync:stack=${AWS::AccountId}/${AWS::Region}/${AWS::StackName}
+  BindingsTableName:
+    Description: The table of bindings
+    Value: !Ref BindingsTable
+  StateTableName:
+    Description: The table of status, history and ownership
+    Value: !Ref StateTable
+  WorkQueueUrl:
+    Description: The queue of events, follow-ups and requests
+    Value: !Ref WorkQueue
+  DeadLetterQueueUrl:
+    Description: The queue of triggers that failed on every try
+    Value: !Ref DeadLetterQueue
+  LogGroupName:
+    Description: The function's log
+    Value: !Ref LogGroup
+  DashboardName:
+    Description: The CloudWatch dashboard
+    Value: !Ref Dashboard
