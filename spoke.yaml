@@ -1,0 +1,358 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: >-
+  Lets an lbsync stack (the hub) work in this account or Region: the role that it assumes, and the rules that forward
+  events to it.
+
+Parameters:
+  HubAccountId:
+    Type: String
+    AllowedPattern: '^\d{12}$'
+    ConstraintDescription: must be an account id of 12 digits
+    Description: The hub's account.
+  HubRegion:
+    Type: String
+    AllowedPattern: '^[a-z]+(-[a-z]+)+-\d+$'
+    ConstraintDescription: must be a Region, such as us-east-1
+    Description: The hub's Region.
+  HubStackName:
+    Type: String
+    Default: lbsync
+    AllowedPattern: '^[A-Za-z][A-Za-z0-9-]{0,66}$'
+    ConstraintDescription: must be a stack name of up to 67 characters
+    Description: The hub's stack name, which is the value of the tag lbsync:allow here too.
+  HubRoleArn:
+    Type: String
+    AllowedPattern: '^arn:aws[a-z-]*:iam::\d{12}:role/[\w+=.@/-]+$'
+    ConstraintDescription: must be a role ARN
+    Description: The hub's output FunctionRoleArn.
+  CreateRole:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: >-
+      Roles are global, so say false in an account's second Region. Say false in the hub's own account too, where the
+      function needs no further role.
+  # The forwarding role adds up to 24 characters, and IAM allows 64.
+  RoleName:
+    Type: String
+    Default: lbsync-spoke
+    AllowedPattern: '^[\w+=.@-]{1,40}$'
+    ConstraintDescription: must be a role name of up to 40 characters, with no comma
+    Description: The role's name. Give the same one in every Region of an account, and a different one for each hub.
+  Access:
+    Type: String
+    Default: tagged
+    AllowedValues: [tagged, account, read-only]
+    Description: >-
+      What the role may write to. tagged: target groups, security groups and Auto Scaling groups whose tag
+      lbsync:allow is the hub's stack name. account: any of them. read-only: none.
+  ExternalId:
+    Type: String
+    Default: ""
+    MaxLength: 1224
+    AllowedPattern: '^([\w+=,.@:/-]{2,})?$'
+    ConstraintDescription: must be 2 to 1224 letters, digits or _+=,.@:/-
+    Description: If given, bindings must state it as externalId.
+  OperatorArns:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:aws[a-z-]*:iam::\d{12}:(role|user)/[\w+=.@/-]+(,arn:aws[a-z-]*:iam::\d{12}:(role|user)/[\w+=.@/-]+)*)?$'
+    ConstraintDescription: must be role or user ARNs, separated by commas, with no spaces or wildcards
+    Description: >-
+      Roles or users that may also assume the role, separated by commas. `lbsync plan` and `lbsync doctor` look
+      into this account with their operator's credentials. They get all that Access allows.
+
+Conditions:
+  HasRole: !Equals [!Ref CreateRole, "true"]
+  HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
+  HasOperators: !Not [!Equals [!Ref OperatorArns, ""]]
+  TaggedOnly: !Equals [!Ref Access, tagged]
+  MayWrite: !Not [!Equals [!Ref Access, read-only]]
+
+# The policies and patterns repeat those of template.yaml, and tests keep them alike.
+Resources:
+  Role:
+    Type: AWS::IAM::Role
+    Condition: HasRole
+    Properties:
+      RoleName: !Ref RoleName
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              AWS: !If
+                - HasOperators
+                - !Split [",", !Sub "${HubRoleArn},${OperatorArns}"]
+                - [!Ref HubRoleArn]
+            Action: sts:AssumeRole
+            Condition: !If
+              - HasExternalId
+              - StringEquals:
+                  sts:ExternalId: !Ref ExternalId
+              - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeLifecycleHooks # For `lbsync doctor`.
+                  - ec2:DescribeAvailabilityZones
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInternetGateways # ELB calls it as the caller of RegisterTargets and CreateTargetGroup.
+                  - ec2:DescribeNetworkInterfaces
+                  - ec2:DescribeSecurityGroupRules
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - ec2:DescribeVpcs
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+        - !If
+          - MayWrite
+          - PolicyName: write
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: WriteToGroups
+                  Effect: Allow
+                  Action:
+                    - autoscaling:CompleteLifecycleAction
+                    - autoscaling:RecordLifecycleActionHeartbeat
+                    - ec2:AuthorizeSecurityGroupEgress
+                    - ec2:AuthorizeSecurityGroupIngress
+                    - ec2:RevokeSecurityGroupEgress
+                    - ec2:RevokeSecurityGroupIngress
+                    - elasticloadbalancing:DeregisterTargets
+                    - elasticloadbalancing:RegisterTargets
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+                    - !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group/*
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition: !If
+                    - TaggedOnly
+                    - StringEquals:
+                        aws:ResourceTag/lbsync:allow: !Ref HubStackName
+                    - !Ref AWS::NoValue
+                # A new rule has no tags yet, so it cannot share its group's condition.
+                - Sid: CreateRules
+                  Effect: Allow
+                  Action:
+                    - ec2:AuthorizeSecurityGroupEgress
+                    - ec2:AuthorizeSecurityGroupIngress
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                - Sid: TagNewRules
+                  Effect: Allow
+                  Action: ec2:CreateTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                      ec2:CreateAction: [AuthorizeSecurityGroupEgress, AuthorizeSecurityGroupIngress]
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:stack"]
+                - Sid: DisownRules
+                  Effect: Allow
+                  Action: ec2:DeleteTags
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:security-group-rule/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:stack"]
+                    # DeleteTags with no key deletes every tag.
+                    "Null":
+                      aws:TagKeys: "false"
+                - Sid: CreateTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:CreateTargetGroup
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lbsync:allow: !Ref HubStackName
+                      aws:RequestTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                # Only at creation, or the role could opt any group in.
+                - Sid: TagNewTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:AddTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      elasticloadbalancing:CreateAction: CreateTargetGroup
+                - Sid: KeepOwnTargetGroups
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DeleteTargetGroup
+                    - elasticloadbalancing:ModifyTargetGroup
+                    - elasticloadbalancing:ModifyTargetGroupAttributes
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref HubStackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                - Sid: TagOwnTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:AddTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref HubStackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                    ForAllValues:StringNotLike:
+                      aws:TagKeys: ["lbsync:*"]
+                - Sid: DisownTargetGroups
+                  Effect: Allow
+                  Action: elasticloadbalancing:RemoveTags
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:targetgroup/*
+                  Condition:
+                    StringEquals:
+                      aws:ResourceTag/lbsync:allow: !If [TaggedOnly, !Ref HubStackName, !Ref AWS::NoValue]
+                      aws:ResourceTag/lbsync:stack: !Sub ${HubAccountId}/${HubRegion}/${HubStackName}
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: ["lbsync:binding", "lbsync:stack"]
+          - !Ref AWS::NoValue
+
+  ForwardingRole:
+    Type: AWS::IAM::Role
+    Properties:
+      # The hub's bus admits this name once the role above is in its AllowedRoles.
+      RoleName: !Sub ${RoleName}-events-${AWS::Region}
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sts:AssumeRole
+            Condition:
+              StringEquals:
+                aws:SourceAccount: !Ref AWS::AccountId
+      Policies:
+        - PolicyName: forward
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: events:PutEvents
+                Resource: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+
+  InstanceEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instance state changes and Spot warnings
+      EventPattern:
+        source: [aws.ec2]
+        detail-type:
+          - EC2 Instance State-change Notification
+          - EC2 Spot Instance Interruption Warning
+      Targets:
+        - Id: hub
+          Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+          RoleArn: !GetAtt ForwardingRole.Arn
+
+  TagEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Tag changes on members and groups
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [ec2, elasticloadbalancing]
+          resource-type: [instance, network-interface, security-group, targetgroup]
+      Targets:
+        - Id: hub
+          Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+          RoleArn: !GetAtt ForwardingRole.Arn
+
+  ScalingEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Auto Scaling results and lifecycle actions
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type:
+          - EC2 Instance Launch Successful
+          - EC2 Instance Launch Unsuccessful
+          - EC2 Instance Terminate Successful
+          - EC2 Instance Terminate Unsuccessful
+          - EC2 Instance-launch Lifecycle Action
+          - EC2 Instance-terminate Lifecycle Action
+      Targets:
+        - Id: hub
+          Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+          RoleArn: !GetAtt ForwardingRole.Arn
+
+  CallEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Other callers' changes, which arrive only while a trail logs writes
+      EventPattern:
+        source: [aws.autoscaling, aws.ec2, aws.elasticloadbalancing]
+        detail-type: [AWS API Call via CloudTrail]
+        detail:
+          eventName:
+            # Auto Scaling
+            - AttachInstances
+            - DetachInstances
+            - EnterStandby
+            - ExitStandby
+            # EC2
+            - AttachNetworkInterface
+            - AuthorizeSecurityGroupEgress
+            - AuthorizeSecurityGroupIngress
+            - DeleteSecurityGroup
+            - ModifyInstanceAttribute
+            - ModifyNetworkInterfaceAttribute
+            - ModifySecurityGroupRules
+            - RevokeSecurityGroupEgress
+            - RevokeSecurityGroupIngress
+            # Load balancing
+            - CreateListener
+            - CreateRule
+            - CreateTargetGroup
+            - DeleteListener
+            - DeleteLoadBalancer
+            - DeleteRule
+            - DeleteTargetGroup
+            - DeregisterTargets
+            - ModifyListener
+            - ModifyRule
+            - ModifyTargetGroup
+            - ModifyTargetGroupAttributes
+            - RegisterTargets
+            - SetSecurityGroups
+            - SetSubnets
+          errorCode: [{exists: false}]
+          userIdentity:
+            sessionContext:
+              sessionIssuer:
+                arn:
+                  - anything-but:
+                      - !Ref HubRoleArn
+                      - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/${RoleName}
+                  # IAM users have no issuer, and anything-but alone would drop their calls.
+                  - exists: false
+      Targets:
+        - Id: hub
+          Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+          RoleArn: !GetAtt ForwardingRole.Arn
+
+Outputs:
+  RoleArn:
+    Condition: HasRole
+    Description: Add this to the hub's AllowedRoles, and give it as `role` in bindings
+    Value: !GetAtt Role.Arn
+  ForwardingRoleArn:
+    Description: The role that sends this Region's events to the hub
+    Value: !GetAtt ForwardingRole.Arn
