@@ -1,0 +1,89 @@
+"""A model of Auto Scaling groups and lifecycle hooks. Each public function is the action of that name."""
+
+from .cloud import tag_list
+from .wire import AwsError
+
+_AFTER_HOOK = {
+    "Pending:Wait": "InService",
+    "Terminating:Wait": "Terminating:Proceed",
+    "Warmed:Pending:Wait": "Warmed:Running",
+}
+
+
+def lifecycle_token(hook, instance):
+    return f"{hook[:16]}{instance.id}".rjust(36, "0")
+
+
+def _members(group, warm):
+    return [{
+        "InstanceId": i.id, "AvailabilityZone": i.subnet.zone, "LifecycleState": state,
+        "HealthStatus": "Healthy", "ProtectedFromScaleIn": False,
+    } for i, state in group.states.items() if state.startswith("Warmed:") in warm]  # fmt: skip
+
+
+def _group(account, request):
+    if request["AutoScalingGroupName"] not in account.scaling_groups:
+        raise AwsError("ValidationError", f"Group {request['AutoScalingGroupName']} not found")
+    return account.scaling_groups[request["AutoScalingGroupName"]]
+
+
+def describe_auto_scaling_groups(account, request):
+    names, size = request.get("AutoScalingGroupNames"), request.get("MaxRecords", 50)
+    if len(names or []) > size or size > 100:
+        raise AwsError("ValidationError", "The number of group names may not exceed MaxRecords")
+    groups = [g for g in account.scaling_groups.values() if not names or g.name in names]
+    found, token = account.page(groups, request.get("NextToken"), size)
+    return {"NextToken": token, "AutoScalingGroups": [{
+        "AutoScalingGroupName": g.name, "Instances": _members(g, [False]), "Tags": tag_list(g.tags),
+        "MinSize": 0, "MaxSize": 1000, "DesiredCapacity": len(g.states), "DefaultCooldown": 300,
+        "AvailabilityZones": list(account.zone_ids), "HealthCheckType": "EC2", "TargetGroupARNs": [],
+        "CreatedTime": "2026-01-01T00:00:00Z",
+    } for g in found]}  # fmt: skip
+
+
+def describe_auto_scaling_instances(account, request):
+    ids = request.get("InstanceIds")
+    if len(ids or []) > 50:
+        raise AwsError("ValidationError", "The number of instance ids that may be passed in is limited to 50")
+    members = [
+        member | {"AutoScalingGroupName": group.name}
+        for group in account.scaling_groups.values()
+        for member in _members(group, [False, True])
+        if not ids or member["InstanceId"] in ids
+    ]
+    found, token = account.page(members, request.get("NextToken"), request.get("MaxRecords", 50))
+    return {"AutoScalingInstances": found, "NextToken": token}
+
+
+def describe_warm_pool(account, request):
+    return {"Instances": _members(_group(account, request), [True])}
+
+
+def describe_lifecycle_hooks(account, request):
+    group = _group(account, request)
+    return {"LifecycleHooks": [{
+        "LifecycleHookName": name, "AutoScalingGroupName": group.name, "HeartbeatTimeout": 300,
+        "LifecycleTransition": f"autoscaling:EC2_INSTANCE_{transition}", "DefaultResult": "ABANDON",
+    } for name, transition in group.hooks.items() if name in request.get("LifecycleHookNames", [name])]}  # fmt: skip
+
+
+def _waiting_instance(group, request):
+    hook, token = request["LifecycleHookName"], request.get("LifecycleActionToken")
+    for name, instance in group.waiting:
+        if name == hook and (lifecycle_token(name, instance) == token if token else instance.id == request["InstanceId"]):
+            return instance
+    by = f"token {token}" if token else f"instance ID {request['InstanceId']}"
+    raise AwsError("ValidationError", f"No active Lifecycle Action found with {by}")
+
+
+def record_lifecycle_action_heartbeat(account, request):
+    _waiting_instance(_group(account, request), request)
+
+
+def complete_lifecycle_action(account, request):
+    group, hook = _group(account, request), request["LifecycleHookName"]
+    instance = _waiting_instance(group, request)
+    group.waiting.remove((hook, instance))
+    group.completed.append((hook, instance.id, request["LifecycleActionResult"]))
+    if all(other is not instance for _, other in group.waiting):
+        group.states[instance] = _AFTER_HOOK[group.states[instance]]

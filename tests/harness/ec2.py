@@ -1,0 +1,297 @@
+"""A model of EC2's look-ups and security-group rules. Each public function is the action of that name."""
+
+import re
+from functools import cache
+from ipaddress import ip_network
+
+from .cloud import Rule, new_id, tag_list, tag_map
+from .wire import AwsError, NotModelled
+
+_STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+_PROTOCOL_NAMES = {"6": "tcp", "17": "udp", "1": "icmp", "58": "icmpv6"}
+
+
+@cache
+def _glob(value):
+    parts = re.findall(r"\\.|.", value)
+    return re.compile("".join({"*": ".*", "?": ".?"}.get(p) or re.escape(p[-1]) for p in parts))
+
+
+def _select(account, request, items, facts, ids_key, not_found):
+    """Apply a describe request's ids, filters and paging to a map of id to resource."""
+    ids, filters = request.get(ids_key), request.get("Filters", [])
+    if ids and "MaxResults" in request:
+        raise AwsError("InvalidParameterCombination", f"{ids_key} cannot be used with the parameter maxResults")
+    if not 5 <= request.get("MaxResults", 5) <= 1000:
+        raise AwsError("InvalidParameterValue", "Value for parameter maxResults is invalid")
+    if sum(len(f.get("Values", [])) for f in filters) > 200:
+        raise AwsError("FilterLimitExceeded", "The maximum number of filter values specified on a single call is 200")
+    if missing := [i for i in ids or [] if i not in items]:
+        raise AwsError(not_found, f"The ID '{', '.join(missing)}' does not exist")
+
+    def passes(item):
+        tags = getattr(item, "tags", {})
+        known = facts(item) | {"tag-key": list(tags), "tag-value": list(tags.values())}
+        for name, values in ((f["Name"], f.get("Values", [])) for f in filters):
+            if name not in known and not name.startswith("tag:"):
+                raise NotModelled(f"the filter {name}")
+            have = known.get(name, tags.get(name[4:]))
+            have = have if isinstance(have, list) else [have]
+            if not any(h is not None and _glob(v).fullmatch(h) for v in values for h in have):
+                return False
+        return True
+
+    found = [item for key, item in items.items() if (not ids or key in ids) and passes(item)]
+    return (found, None) if ids else account.page(found, request.get("NextToken"), request.get("MaxResults"))
+
+
+def _groups(interface):
+    return [{"GroupId": g.id, "GroupName": g.id} for g in interface.groups]
+
+
+def _interface(account, i):
+    attachment = {"Status": "attached", "DeviceIndex": i.instance.interfaces.index(i) if i.instance else 1}
+    return {
+        "NetworkInterfaceId": i.id, "Description": i.description, "Status": i.status, "OwnerId": account.number,
+        "SubnetId": i.subnet.id, "VpcId": i.subnet.vpc.id, "Groups": _groups(i), "InterfaceType": "interface",
+        "PrivateIpAddress": i.ip, "PrivateIpAddresses": [{"Primary": True, "PrivateIpAddress": i.ip}],
+        "Ipv6Addresses": [{"Ipv6Address": i.ip6, "IsPrimaryIpv6": True}] if i.ip6 else [],
+        "Association": i.public_ip and {"PublicIp": i.public_ip},
+        "Attachment": attachment if i.status == "in-use" else None,
+    }  # fmt: skip
+
+
+def _instance(account, i):
+    described = {
+        "InstanceId": i.id, "InstanceType": "t3.micro", "Tags": tag_list(i.tags),
+        "State": {"Name": i.state, "Code": _STATE_CODES[i.state]},
+        "Placement": {"AvailabilityZone": i.subnet.zone, "AvailabilityZoneId": account.zone_ids[i.subnet.zone]},
+        # AWS does not list interfaces in device order.
+        "NetworkInterfaces": [_interface(account, n) for n in reversed(i.interfaces)],
+    }  # fmt: skip
+    for first in i.interfaces[:1]:
+        described |= {
+            "SubnetId": i.subnet.id, "VpcId": i.subnet.vpc.id, "SecurityGroups": _groups(first),
+            "PrivateIpAddress": first.ip, "Ipv6Address": first.ip6, "PublicIpAddress": first.public_ip,
+        }  # fmt: skip
+    return described
+
+
+def describe_instances(account, request):
+    def facts(i):
+        groups = [g.id for n in i.interfaces for g in n.groups]
+        return {
+            "instance-id": i.id, "instance-state-name": i.state, "availability-zone": i.subnet.zone,
+            "vpc-id": [n.subnet.vpc.id for n in i.interfaces], "subnet-id": [n.subnet.id for n in i.interfaces],
+            "private-ip-address": [n.ip for n in i.interfaces[:1]],
+            "network-interface.addresses.private-ip-address": [n.ip for n in i.interfaces],
+            "network-interface.ipv6-addresses.ipv6-address": [n.ip6 for n in i.interfaces],
+            "network-interface.network-interface-id": [n.id for n in i.interfaces],
+            "instance.group-id": groups, "network-interface.group-id": groups,
+        }  # fmt: skip
+
+    found, token = _select(account, request, account.instances, facts, "InstanceIds", "InvalidInstanceID.NotFound")
+    reservations = [{"OwnerId": account.number, "Instances": [_instance(account, i)]} for i in found]
+    return {"Reservations": reservations, "NextToken": token}
+
+
+def describe_network_interfaces(account, request):
+    def facts(i):
+        return {
+            "network-interface-id": i.id, "description": i.description, "status": i.status,
+            "vpc-id": i.subnet.vpc.id, "subnet-id": i.subnet.id, "group-id": [g.id for g in i.groups],
+            "private-ip-address": i.ip, "addresses.private-ip-address": i.ip, "ipv6-addresses.ipv6-address": i.ip6,
+            "attachment.instance-id": i.instance and i.instance.id, "availability-zone": i.subnet.zone,
+        }  # fmt: skip
+
+    def described(i):
+        shape = _interface(account, i)
+        if i.instance:
+            shape["Attachment"]["InstanceId"] = i.instance.id
+        zone = {"AvailabilityZone": i.subnet.zone, "AvailabilityZoneId": account.zone_ids[i.subnet.zone]}
+        return shape | zone | {"TagSet": tag_list(i.tags)}
+
+    missing = "InvalidNetworkInterfaceID.NotFound"
+    found, token = _select(account, request, account.interfaces, facts, "NetworkInterfaceIds", missing)
+    return {"NetworkInterfaces": [described(i) for i in found], "NextToken": token}
+
+
+def _ipv6_blocks(cidrs):
+    return [{"Ipv6CidrBlock": c, "Ipv6CidrBlockState": {"State": "associated"}} for c in cidrs if ":" in c]
+
+
+def describe_subnets(account, request):
+    subnets = {s.id: s for vpc in account.vpcs.values() for s in vpc.subnets}
+    facts = lambda s: {"subnet-id": s.id, "vpc-id": s.vpc.id, "state": "available"}
+    found, token = _select(account, request, subnets, facts, "SubnetIds", "InvalidSubnetID.NotFound")
+    return {"NextToken": token, "Subnets": [{
+        "SubnetId": s.id, "VpcId": s.vpc.id, "CidrBlock": s.cidr, "State": "available", "OwnerId": account.number,
+        "AvailabilityZone": s.zone, "AvailabilityZoneId": account.zone_ids[s.zone],
+        "Ipv6CidrBlockAssociationSet": _ipv6_blocks(s.cidrs),
+    } for s in found]}  # fmt: skip
+
+
+def describe_vpcs(account, request):
+    found, token = _select(account, request, account.vpcs, lambda v: {"vpc-id": v.id}, "VpcIds", "InvalidVpcID.NotFound")
+    return {"NextToken": token, "Vpcs": [{
+        "VpcId": v.id, "CidrBlock": v.blocks[0], "State": "available", "OwnerId": account.number,
+        "CidrBlockAssociationSet": [
+            {"CidrBlock": c, "CidrBlockState": {"State": "associated"}} for c in v.blocks if ":" not in c
+        ],
+        "Ipv6CidrBlockAssociationSet": _ipv6_blocks(v.blocks),
+    } for v in found]}  # fmt: skip
+
+
+def describe_availability_zones(account, request):
+    common = {"State": "available", "RegionName": account.region, "ZoneType": "availability-zone"}
+    return {"AvailabilityZones": [{"ZoneName": name, "ZoneId": i} | common for name, i in account.zone_ids.items()]}
+
+
+def describe_security_groups(account, request):
+    facts = lambda g: {"group-id": g.id, "group-name": g.id, "vpc-id": g.vpc.id}
+    found, token = _select(account, request, account.security_groups, facts, "GroupIds", "InvalidGroup.NotFound")
+    return {"NextToken": token, "SecurityGroups": [{
+        "GroupId": g.id, "GroupName": g.id, "VpcId": g.vpc.id, "OwnerId": account.number, "Tags": tag_list(g.tags),
+        "IpPermissions": [_permission(r) for r in g.rules if not r.egress],
+        "IpPermissionsEgress": [_permission(r) for r in g.rules if r.egress],
+    } for g in found]}  # fmt: skip
+
+
+# For each kind of peer: its list in a permission, its key there, and its key in a rule.
+_PEERS = {
+    "v4": ("IpRanges", "CidrIp", "CidrIpv4"),
+    "v6": ("Ipv6Ranges", "CidrIpv6", "CidrIpv6"),
+    "sg": ("UserIdGroupPairs", "GroupId", "ReferencedGroupInfo"),
+    "pl": ("PrefixListIds", "PrefixListId", "PrefixListId"),
+}
+
+
+def _kind(peer):
+    return peer[:2] if peer[:3] in ("sg-", "pl-") else "v6" if ":" in peer else "v4"
+
+
+def _permission(rule):
+    peers, key, _ = _PEERS[_kind(rule.peer)]
+    ports = {} if rule.protocol == "-1" else {"FromPort": rule.low, "ToPort": rule.high}
+    return {"IpProtocol": rule.protocol, peers: [{key: rule.peer, "Description": rule.description}]} | ports
+
+
+def _rule(account, group, rule):
+    kind = _kind(rule.peer)
+    return {
+        "SecurityGroupRuleId": rule.id, "GroupId": group.id, "GroupOwnerId": account.number, "IsEgress": rule.egress,
+        "IpProtocol": rule.protocol, "FromPort": rule.low, "ToPort": rule.high,
+        "Description": rule.description, "Tags": tag_list(rule.tags),
+        _PEERS[kind][2]: {"GroupId": rule.peer, "UserId": account.number} if kind == "sg" else rule.peer,
+    }  # fmt: skip
+
+
+def describe_security_group_rules(account, request):
+    groups = {r.id: g for g in account.security_groups.values() for r in g.rules}
+    rules = {r.id: r for g in account.security_groups.values() for r in g.rules}
+    facts = lambda r: {"group-id": groups[r.id].id, "security-group-rule-id": r.id}
+    missing = "InvalidSecurityGroupRuleId.NotFound"
+    found, token = _select(account, request, rules, facts, "SecurityGroupRuleIds", missing)
+    return {"SecurityGroupRules": [_rule(account, groups[r.id], r) for r in found], "NextToken": token}
+
+
+def _group(account, group_id):
+    if group_id not in account.security_groups:
+        raise AwsError("InvalidGroup.NotFound", f"The security group '{group_id}' does not exist")
+    return account.security_groups[group_id]
+
+
+def _requested_rules(account, request, egress):
+    for permission in request.get("IpPermissions", []):
+        protocol = permission["IpProtocol"].lower()
+        protocol = _PROTOCOL_NAMES.get(protocol, protocol)
+        ports = permission.get("FromPort"), permission.get("ToPort")
+        if protocol not in _PROTOCOL_NAMES.values() or (protocol == "icmpv6" and None in ports):
+            ports = -1, -1
+        if None in ports:
+            raise AwsError("InvalidParameterValue", "Invalid value for portRange. Must specify both from and to ports")
+        for kind, (peers, key, _) in _PEERS.items():
+            for entry in permission.get(peers, []):
+                peer, description = entry[key], entry.get("Description")
+                if _kind(peer) != kind or (kind[0] == "v" and "/" not in peer):
+                    raise AwsError("InvalidParameterValue", f"CIDR block {peer} is malformed")
+                if not re.fullmatch(r"[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}", description or ""):
+                    raise AwsError("InvalidParameterValue", "Invalid rule description.")
+                if kind == "sg":
+                    _group(account, peer)
+                peer = str(ip_network(peer, strict=False)) if kind[0] == "v" else peer
+                yield Rule(new_id("sgr"), egress, protocol, *ports, peer, description)
+
+
+def _authorize(account, request, egress):
+    group, rules = _group(account, request["GroupId"]), list(_requested_rules(account, request, egress))
+    if not rules:
+        raise AwsError("MissingParameter", "The request must contain the parameter ipPermissions")
+    if len({r.key for r in rules}) < len(rules):
+        raise AwsError("InvalidParameterValue", "The same permission must not appear multiple times")
+    for rule in rules:
+        if rule.key in {r.key for r in group.rules}:
+            raise AwsError("InvalidPermission.Duplicate", f'the specified rule "{rule}, ALLOW" already exists')
+    for other_family in ("v4", "v6"):
+        if sum(r.egress == egress and _kind(r.peer) != other_family for r in group.rules + rules) > group.quota:
+            message = "The maximum number of rules per security group has been reached."
+            raise AwsError("RulesPerSecurityGroupLimitExceeded", message)
+    for rule in rules:
+        rule.tags = tag_map([t for spec in request.get("TagSpecifications", []) for t in spec["Tags"]])
+    group.rules += rules
+    return {"Return": True, "SecurityGroupRules": [_rule(account, group, r) for r in rules]}
+
+
+def _revoke(account, request, egress):
+    group, ids = _group(account, request["GroupId"]), set(request.get("SecurityGroupRuleIds", []))
+    keys = {r.key for r in _requested_rules(account, request, egress)}
+    if not ids and not keys:
+        raise AwsError("MissingParameter", "Either 'ipPermissions' or 'securityGroupRuleIds' should be provided.")
+    for unknown in ids - {r.id for r in group.rules if r.egress == egress}:
+        raise AwsError("InvalidSecurityGroupRuleId.NotFound", f"The security group rule ID '{unknown}' does not exist")
+    if keys - {r.key for r in group.rules}:
+        raise AwsError("InvalidPermission.NotFound", "The specified rule does not exist in this security group.")
+    group.rules = [r for r in group.rules if r.id not in ids and r.key not in keys]
+    return {"Return": True}
+
+
+def authorize_security_group_ingress(account, request):
+    return _authorize(account, request, egress=False)
+
+
+def authorize_security_group_egress(account, request):
+    return _authorize(account, request, egress=True)
+
+
+def revoke_security_group_ingress(account, request):
+    return _revoke(account, request, egress=False)
+
+
+def revoke_security_group_egress(account, request):
+    return _revoke(account, request, egress=True)
+
+
+def _rules_by_id(account, ids):
+    rules = {r.id: r for g in account.security_groups.values() for r in g.rules}
+    for unknown in set(ids) - set(rules):
+        raise AwsError("InvalidSecurityGroupRuleId.NotFound", f"The security group rule ID '{unknown}' does not exist")
+    return [rules[i] for i in ids]
+
+
+def update_security_group_rule_descriptions_ingress(account, request):
+    for entry in request["SecurityGroupRuleDescriptions"]:
+        _rules_by_id(account, [entry["SecurityGroupRuleId"]])[0].description = entry.get("Description")
+    return {"Return": True}
+
+
+update_security_group_rule_descriptions_egress = update_security_group_rule_descriptions_ingress
+
+
+def create_tags(account, request):
+    for rule in _rules_by_id(account, request["Resources"]):
+        rule.tags |= tag_map(request["Tags"])
+
+
+def delete_tags(account, request):
+    for rule in _rules_by_id(account, request["Resources"]):
+        rule.tags = {k: v for k, v in rule.tags.items() if k not in tag_map(request["Tags"])}

@@ -1,0 +1,124 @@
+"""Judge a call against the statements of a role, as IAM would."""
+
+import json
+import re
+from fnmatch import fnmatchcase
+
+from .cloud import tag_map
+
+_TRANSACTION_PARTS = {"Put": "PutItem", "Update": "UpdateItem", "Delete": "DeleteItem", "Get": "GetItem",
+                      "ConditionCheck": "ConditionCheckItem"}  # fmt: skip
+
+
+def as_list(value):
+    return value if isinstance(value, list) else [value]
+
+
+def as_text(value):
+    """A scalar as CloudFormation and IAM spell it: `true`, not `True`."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def denial(statements, account, call):
+    """Name the first permission that the call needs and the statements do not give, if any."""
+    for action, resource, keys in _needs(account, call):
+        if not allows(statements, account, f"{call.service}:{action}", resource, keys):
+            return f"{call.service}:{action} on {resource}"
+    return None
+
+
+def allows(statements, account, action, resource, keys=None):
+    keys = {k.lower(): v for k, v in (keys or {}).items()} | {
+        "aws:requestedregion": account.region, "ec2:region": account.region,
+        "aws:principalaccount": account.number, "aws:resourceaccount": account.number, "aws:securetransport": "true",
+    }  # fmt: skip
+    return {s["Effect"] for s in statements if _applies(s, action, resource, keys)} == {"Allow"}
+
+
+def _applies(statement, action, resource, keys):
+    def expanded(values):
+        return [re.sub(r"\$\{(.+?)\}", lambda m: keys.get(m[1].lower(), m[0]), as_text(v)) for v in as_list(values)]
+
+    def covers(element, value, fold):
+        patterns = expanded(statement.get(element) or statement[f"Not{element}"])
+        return any(fnmatchcase(fold(value), fold(p)) for p in patterns) == (element in statement)
+
+    return (
+        covers("Action", action, str.lower)
+        and covers("Resource", resource, str)
+        and all(
+            _holds(operator, keys.get(key.lower()), expanded(wanted))
+            for operator, tests in statement.get("Condition", {}).items()
+            for key, wanted in tests.items()
+        )
+    )
+
+
+def _holds(operator, have, wanted):
+    if operator == "Null":
+        return (have is None) == (wanted[0].lower() == "true")
+    negated = "Not" in operator
+    if have is None:
+        return not operator.startswith("ForAnyValue") and (negated or "IfExists" in operator or "ForAll" in operator)
+    same = fnmatchcase if "Like" in operator or "Arn" in operator else str.__eq__
+    fold = str.lower if "IgnoreCase" in operator else str
+    results = [any(same(fold(value), fold(w)) for w in wanted) != negated for value in as_list(have)]
+    return all(results) if operator.startswith("ForAllValues") else any(results)
+
+
+def _resource_tags(service, resource):
+    tags = resource.tags if resource else {}
+    return {f"{prefix}:ResourceTag/{k}": v for k, v in tags.items() for prefix in ("aws", service)}
+
+
+def _request_tags(tags):
+    return {f"aws:RequestTag/{k}": v for k, v in tags.items()} | ({"aws:TagKeys": list(tags)} if tags else {})
+
+
+def _needs(account, call):
+    """Yield the (action, resource, condition keys) that AWS checks for the call."""
+    service, action, request = call.service, call.action, call.request
+    if service == "dynamodb":
+        parts = [(_TRANSACTION_PARTS[k], v) for item in request.get("TransactItems", []) for k, v in item.items()]
+        parts += [(action, {"TableName": name}) for name in request.get("RequestItems", {})]
+        for part, target in parts or [(action, request)]:
+            index = f"/index/{target['IndexName']}" if "IndexName" in target else ""
+            yield part, account.arn(service, f"table/{target.get('TableName')}{index}"), {}
+    elif service == "sqs":
+        name = request.get("QueueName") or request["QueueUrl"].rsplit("/", 1)[1]
+        yield action.removesuffix("Batch"), account.arn(service, name), {}
+    elif service == "sts":
+        if action == "AssumeRole":
+            yield action, request["RoleArn"], {}
+    elif action.startswith("Describe"):
+        yield action, "*", {}
+    elif service == "autoscaling":
+        name = request["AutoScalingGroupName"]
+        arn = account.arn(service, f"autoScalingGroup:0:autoScalingGroupName/{name}")
+        yield action, arn, _resource_tags(service, account.scaling_groups.get(name))
+    elif service == "ec2":
+        yield from _ec2_needs(account, action, request)
+    elif action == "CreateTargetGroup":
+        arn, keys = account.arn(service, f"targetgroup/{request['Name']}/0"), _request_tags(tag_map(request.get("Tags")))
+        yield action, arn, keys
+        if keys:
+            yield "AddTags", arn, keys | {f"{service}:CreateAction": action}
+    else:
+        keys = _request_tags(tag_map(request.get("Tags")))
+        keys |= {"aws:TagKeys": request["TagKeys"]} if "TagKeys" in request else {}
+        for arn in request.get("ResourceArns") or [request["TargetGroupArn"]]:
+            if arn in account.target_groups:
+                yield action, arn, keys | _resource_tags(service, account.target_groups[arn])
+
+
+def _ec2_needs(account, action, request):
+    rules = {r.id: r for g in account.security_groups.values() for r in g.rules}
+    for rule_id in request.get("Resources", []):
+        keys = _request_tags(tag_map(request.get("Tags"))) | _resource_tags("ec2", rules.get(rule_id))
+        yield action, account.arn("ec2", f"security-group-rule/{rule_id}"), keys
+    if group := account.security_groups.get(request.get("GroupId")):
+        yield action, account.arn("ec2", f"security-group/{group.id}"), _resource_tags("ec2", group)
+    for spec in request.get("TagSpecifications", []):
+        arn, keys = account.arn("ec2", "security-group-rule/*"), _request_tags(tag_map(spec["Tags"]))
+        yield action, arn, keys
+        yield "CreateTags", arn, keys | {"ec2:CreateAction": action}

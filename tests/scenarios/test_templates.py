@@ -1,0 +1,318 @@
+"""The two templates, judged without a binary: who may do what, which events arrive, and when alarms ring."""
+
+import json
+import re
+
+import pytest
+from harness import events
+from harness.cloud import Account
+from harness.gateway import HOME, REGION, SPOKE
+from harness.iam import allows
+from harness.stack import PROJECT
+from harness.template import Template, matches
+from harness.world import SPOKE_ROLE
+
+ACCESS = ["tagged", "account", "read-only"]
+OWNER = f"{HOME}/{REGION}/lbsync"
+HUB_ROLE = f"arn:aws:iam::{HOME}:role/lbsync-FunctionRole"
+HUB_BUS = f"arn:aws:events:{REGION}:{HOME}:event-bus/default"
+TOPIC = f"arn:aws:sns:{REGION}:{HOME}:on-call"
+ELB = "elasticloadbalancing"
+
+
+def hub(stack="lbsync", **parameters):
+    return Template(PROJECT / "template.yaml", stack, parameters, "http://127.0.0.1:9")
+
+
+def spoke(account=SPOKE, region="eu-west-1", **parameters):
+    parameters = {"HubAccountId": HOME, "HubRegion": REGION, "HubRoleArn": HUB_ROLE} | parameters
+    template = Template(PROJECT / "spoke.yaml", "spoke", parameters, "http://127.0.0.1:9")
+    template.values |= {"AWS::AccountId": account, "AWS::Region": region}
+    return template
+
+
+def only(template, kind):
+    [properties] = template.resources(kind).values()
+    return properties
+
+
+def policies(template, role):
+    return {p["PolicyName"]: p["PolicyDocument"]["Statement"] for p in template.resources("AWS::IAM::Role")[role]["Policies"]}
+
+
+def permits(template, role="FunctionRole"):
+    statements = [statement for policy in policies(template, role).values() for statement in policy]
+    account = Account(template.values["AWS::AccountId"], REGION, [1, 2, 3])
+    return lambda action, resource, keys=None: allows(statements, account, action, resource, keys)
+
+
+def patterns(template):
+    rules = template.resources("AWS::Events::Rule")
+    return {name: rule["EventPattern"] for name, rule in rules.items() if "EventPattern" in rule}
+
+
+def hears(template, event):
+    return any(matches(pattern, event) for pattern in patterns(template).values())
+
+
+def has(tags):
+    return {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
+
+
+def sets(tags):
+    return {f"aws:RequestTag/{key}": value for key, value in tags.items()} | {"aws:TagKeys": list(tags)}
+
+
+GROUP = f"arn:aws:{ELB}:{REGION}:{SPOKE}:targetgroup/web/0"
+SECURITY_GROUP = f"arn:aws:ec2:{REGION}:{SPOKE}:security-group/sg-0"
+RULE = f"arn:aws:ec2:{REGION}:{SPOKE}:security-group-rule/sgr-0"
+SCALING_GROUP = f"arn:aws:autoscaling:{REGION}:{SPOKE}:autoScalingGroup:0:autoScalingGroupName/web"
+ALLOWED, OWNED = {"lbsync:allow": "lbsync"}, {"lbsync:stack": OWNER}
+CREATED = ALLOWED | OWNED | {"lbsync:binding": "web", "team": "api"}
+RIVAL = {"lbsync:stack": f"{SPOKE}/{REGION}/lbsync"}
+
+GROUP_WRITES = [
+    (f"{ELB}:RegisterTargets", GROUP),
+    (f"{ELB}:DeregisterTargets", GROUP),
+    *((f"ec2:{verb}SecurityGroup{way}", SECURITY_GROUP) for verb in ("Authorize", "Revoke") for way in ("Ingress", "Egress")),
+    ("autoscaling:CompleteLifecycleAction", SCALING_GROUP),
+    ("autoscaling:RecordLifecycleActionHeartbeat", SCALING_GROUP),
+]
+OWN_WRITES = [
+    (f"{ELB}:ModifyTargetGroup", GROUP, {}),
+    (f"{ELB}:ModifyTargetGroupAttributes", GROUP, {}),
+    (f"{ELB}:DeleteTargetGroup", GROUP, {}),
+    (f"{ELB}:AddTags", GROUP, sets({"team": "web"})),
+    (f"{ELB}:RemoveTags", GROUP, {"aws:TagKeys": ["lbsync:stack", "lbsync:binding"]}),
+]
+NEEDED = [
+    *((action, resource, has(ALLOWED)) for action, resource in GROUP_WRITES),
+    *((action, resource, keys | has(CREATED)) for action, resource, keys in OWN_WRITES),
+    ("ec2:AuthorizeSecurityGroupIngress", RULE, sets(OWNED)),
+    ("ec2:AuthorizeSecurityGroupEgress", RULE, sets(OWNED)),
+    ("ec2:CreateTags", RULE, sets(OWNED) | {"ec2:CreateAction": "AuthorizeSecurityGroupEgress"}),
+    ("ec2:DeleteTags", RULE, has(OWNED) | {"aws:TagKeys": ["lbsync:stack"]}),
+    (f"{ELB}:CreateTargetGroup", GROUP, sets(CREATED)),
+    (f"{ELB}:AddTags", GROUP, sets(CREATED) | {f"{ELB}:CreateAction": "CreateTargetGroup"}),
+]
+FORBIDDEN = [
+    *((action, resource, keys | has(ALLOWED | other)) for action, resource, keys in OWN_WRITES for other in ({}, RIVAL)),
+    (f"{ELB}:AddTags", GROUP, sets(CREATED)),
+    (f"{ELB}:AddTags", GROUP, has(CREATED) | sets({"team": "web", "lbsync:allow": "other"})),
+    (f"{ELB}:RemoveTags", GROUP, has(CREATED) | {"aws:TagKeys": ["lbsync:stack", "team"]}),
+    (f"{ELB}:CreateTargetGroup", GROUP, {}),
+    (f"{ELB}:CreateTargetGroup", GROUP, sets(CREATED | RIVAL)),
+    ("ec2:CreateTags", SECURITY_GROUP, sets(ALLOWED)),
+    ("ec2:CreateTags", RULE, sets(OWNED)),
+    ("ec2:AuthorizeSecurityGroupIngress", RULE, sets(RIVAL)),
+    ("ec2:DeleteTags", RULE, has(RIVAL) | {"aws:TagKeys": ["lbsync:stack"]}),
+    ("ec2:DeleteTags", RULE, has(OWNED) | {"aws:TagKeys": ["team"]}),
+    ("ec2:DeleteTags", RULE, has(OWNED)),
+    ("ec2:DeleteSecurityGroup", SECURITY_GROUP, has(ALLOWED)),
+    ("autoscaling:SetDesiredCapacity", SCALING_GROUP, has(ALLOWED)),
+    ("sts:AssumeRole", f"arn:aws:iam::{SPOKE}:role/admin", {}),
+]
+
+
+@pytest.mark.parametrize("access", ACCESS)
+def test_the_spoke_role_may_do_its_job_and_no_more(access):
+    may = permits(spoke(Access=access), "Role")
+    assert may("ec2:DescribeInstances", "*") and may("autoscaling:DescribeLifecycleHooks", "*")
+    assert [need for need in NEEDED if may(*need)] == ([] if access == "read-only" else NEEDED)
+    assert [need for need in FORBIDDEN if may(*need)] == []
+
+
+@pytest.mark.parametrize("access", ACCESS)
+@pytest.mark.parametrize("tags", [{}, {"lbsync:allow": "other"}], ids=["untagged", "another-stack"])
+def test_only_account_access_reaches_groups_that_did_not_opt_in(access, tags):
+    may = permits(spoke(Access=access), "Role")
+    assert {may(*write, has(tags)) for write in GROUP_WRITES} == {access == "account"}
+    assert {may(action, group, keys | has(OWNED | tags)) for action, group, keys in OWN_WRITES} == {access == "account"}
+
+
+@pytest.mark.parametrize("access", ACCESS)
+def test_the_two_roles_have_the_same_reach(access):
+    ours, theirs = policies(hub(Access=access), "FunctionRole"), policies(spoke(HOME, Access=access), "Role")
+    del ours["stack"]
+    theirs["read"][0]["Action"].remove("autoscaling:DescribeLifecycleHooks")
+    assert ours == theirs
+
+
+def test_the_spoke_role_trusts_only_whom_it_is_told_to():
+    def trust(**parameters):
+        [statement] = spoke(**parameters).resources("AWS::IAM::Role")["Role"]["AssumeRolePolicyDocument"]["Statement"]
+        return statement["Principal"], statement.get("Condition")
+
+    assert trust() == ({"AWS": [HUB_ROLE]}, None)
+    assert trust(ExternalId="blue", OperatorArns=events.OPERATOR) == (
+        {"AWS": [HUB_ROLE, events.OPERATOR]},
+        {"StringEquals": {"sts:ExternalId": "blue"}},
+    )
+
+
+@pytest.mark.parametrize("access", ACCESS)
+def test_the_function_assumes_only_allowed_roles_and_none_when_read_only(access):
+    second = "arn:aws:iam::111122223333:role/second"
+    may = permits(hub(Access=access, AllowedRoles=f"{SPOKE_ROLE},{second}"))
+    assumed = [role for role in (SPOKE_ROLE, second, f"{SPOKE_ROLE}-admin") if may("sts:AssumeRole", role)]
+    assert assumed == ([] if access == "read-only" else [SPOKE_ROLE, second])
+
+
+def test_a_spoke_forwards_what_the_hub_listens_for():
+    ours, theirs = patterns(hub()), patterns(spoke())
+    for listed in (ours, theirs):
+        assert all(len(json.dumps(pattern)) <= 2048 for pattern in listed.values())
+        del listed["CallEvents"]["detail"]["userIdentity"]
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("create_role", ["true", "false"])
+def test_a_spoke_forwards_other_callers_changes_but_not_its_own(create_role):
+    template = spoke(CreateRole=create_role)
+    roles = (None, f"arn:aws:iam::{SPOKE}:role/deployer", SPOKE_ROLE, HUB_ROLE)
+    calls = [events.api_call(ELB, "DeregisterTargets", {}, role) for role in roles]
+    assert [hears(template, call) for call in calls] == [True, True, False, False]
+    calls[0]["detail"]["errorCode"] = "AccessDenied"
+    assert not hears(template, calls[0])
+    assert ("Role" in template.resources("AWS::IAM::Role")) == (create_role == "true")
+
+
+def test_the_hub_leaves_out_its_own_calls():
+    template, roles = hub(), (f"arn:aws:iam::{HOME}:role/deployer", HUB_ROLE)
+    assert [hears(template, events.api_call(ELB, "RegisterTargets", {}, role)) for role in roles] == [True, False]
+
+
+def test_every_sample_event_would_arrive_from_a_spoke():
+    samples = {path.name: json.loads(path.read_text()) for path in (PROJECT / "events").glob("*.json")}
+    sent = {name: event for name, event in samples.items() if event.get("source", "aws.events") != "aws.events"}
+    assert sent
+    for template in (spoke(), hub()):
+        assert [n for n, event in sent.items() if not hears(template, event | {"account": SPOKE, "region": "eu-west-1"})] == []
+
+
+def test_the_hubs_bus_admits_the_forwarding_roles_of_allowed_spokes_only():
+    template, second = spoke(), "arn:aws:iam::111122223333:role/second"
+    targets = [target for rule in template.resources("AWS::Events::Rule").values() for target in rule["Targets"]]
+    assert {(t["Arn"], t["RoleArn"]) for t in targets} == {(HUB_BUS, template.arn("ForwardingRole"))}
+    assert permits(template, "ForwardingRole")("events:PutEvents", HUB_BUS)
+
+    statement = only(hub(AllowedRoles=f"{SPOKE_ROLE},{second}"), "AWS::Events::EventBusPolicy")["Statement"]
+    forwarder = f"arn:aws:iam::{SPOKE}:role/{template.name('ForwardingRole')}"
+    admitted = [forwarder, f"{second}-events-us-west-2"]
+    refused = [SPOKE_ROLE, f"arn:aws:iam::{SPOKE}:role/deployer", forwarder.replace(SPOKE, "444455556666")]
+    home = Account(HOME, REGION, [1, 2, 3])
+    senders = [r for r in admitted + refused if allows([statement], home, "events:PutEvents", HUB_BUS, {"aws:PrincipalArn": r})]
+    assert senders == admitted
+    assert not hub().resources("AWS::Events::EventBusPolicy")
+
+
+def test_the_longest_names_fit():
+    template = hub("s" * 67, AllowedRoles=SPOKE_ROLE)
+    assert max(len(queue["QueueName"]) for queue in template.resources("AWS::SQS::Queue").values()) <= 80
+    assert len(only(template, "AWS::Events::EventBusPolicy")["StatementId"]) <= 64
+    assert len(spoke(region="ap-southeast-7", RoleName="r" * 40).name("ForwardingRole")) <= 64
+
+
+def test_the_trail_is_optional_and_its_bucket_is_private_and_empties_itself():
+    assert not hub().resources("AWS::CloudTrail::Trail") and not hub().resources("AWS::S3::Bucket")
+    template = hub(CreateTrail="true")
+    trail, bucket = only(template, "AWS::CloudTrail::Trail"), only(template, "AWS::S3::Bucket")
+    assert trail["IsLogging"] and trail["EventSelectors"] == [{"IncludeManagementEvents": True, "ReadWriteType": "WriteOnly"}]
+    assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4
+    assert any(rule["Status"] == "Enabled" and rule["ExpirationInDays"] for rule in bucket["LifecycleConfiguration"]["Rules"])
+
+    statements = only(template, "AWS::S3::BucketPolicy")["PolicyDocument"]["Statement"]
+    log, home = f"{template.arn('TrailBucket')}/AWSLogs/{HOME}/log", Account(HOME, REGION, [1, 2, 3])
+    for account in (HOME, SPOKE):
+        source = {"aws:SourceArn": f"arn:aws:cloudtrail:{REGION}:{account}:trail/any"}
+        assert allows(statements, home, "s3:PutObject", log, source) == (account == HOME)
+
+
+def test_in_a_vpc_lambda_may_manage_interfaces_but_the_code_may_not():
+    assert "VpcConfig" not in only(hub(), "AWS::Lambda::Function")
+    assert not permits(hub())("ec2:CreateNetworkInterface", "*")
+    template = hub(SubnetIds="subnet-0000000a,subnet-0000000b", SecurityGroupIds="sg-0000000a")
+    assert only(template, "AWS::Lambda::Function")["VpcConfig"] == {
+        "SubnetIds": ["subnet-0000000a", "subnet-0000000b"],
+        "SecurityGroupIds": ["sg-0000000a"],
+    }
+    may, from_code = permits(template), {"lambda:SourceFunctionArn": template.arn("Function")}
+    for action in ("CreateNetworkInterface", "DeleteNetworkInterface", "AssignPrivateIpAddresses", "UnassignPrivateIpAddresses"):
+        assert may(f"ec2:{action}", "*") and not may(f"ec2:{action}", "*", from_code)
+    assert may("ec2:DescribeNetworkInterfaces", "*", from_code) and may("ec2:DescribeSubnets", "*", from_code)
+
+
+def alarms(template):
+    return {alarm["MetricName"]: alarm for alarm in template.resources("AWS::CloudWatch::Alarm").values()}
+
+
+def window(alarm):
+    return int(alarm["Period"]) * int(alarm["EvaluationPeriods"])
+
+
+def test_alarms_notify_only_when_there_is_a_topic():
+    silent, loud = alarms(hub()), alarms(hub(AlarmTopic=TOPIC))
+    phases = {"HeldSeconds", "DegradedSeconds", "InvalidSeconds"}
+    assert silent.keys() == phases | {"Errors", "ApproximateNumberOfMessagesVisible", "Sweeps"}
+    assert not any(alarm.keys() & {"AlarmActions", "OKActions"} for alarm in silent.values())
+    assert all(alarm["AlarmActions"] == alarm["OKActions"] == [TOPIC] for alarm in loud.values())
+    assert silent["ApproximateNumberOfMessagesVisible"]["Dimensions"] == [{"Name": "QueueName", "Value": "lbsync-dead-letters"}]
+    for metric in phases | {"Sweeps"}:
+        assert (silent[metric]["Namespace"], silent[metric]["Dimensions"]) == ("lbsync", [{"Name": "Stack", "Value": "lbsync"}])
+
+
+@pytest.mark.parametrize("minutes", [1, 5, 7, 60])
+def test_alarms_keep_pace_with_the_sweep(minutes):
+    found = alarms(hub(SweepMinutes=minutes))
+    missed = found["Sweeps"]
+    assert window(missed) == 3 * 60 * minutes and "DatapointsToAlarm" not in missed
+    assert (missed["ComparisonOperator"], missed["Threshold"], missed["TreatMissingData"]) == (
+        "LessThanThreshold",
+        1,
+        "breaching",
+    )
+    for stuck in (found[f"{phase}Seconds"] for phase in ("Held", "Degraded", "Invalid")):
+        assert window(stuck) > 60 * minutes and stuck["DatapointsToAlarm"] == 1, "it would clear between two sweeps"
+        assert (stuck["Statistic"], stuck["Threshold"], stuck["TreatMissingData"]) == ("Maximum", 900, "notBreaching")
+        assert stuck["ComparisonOperator"] == "GreaterThanOrEqualToThreshold"
+
+
+def test_the_dashboard_shows_every_alarm_and_its_metric():
+    template = hub()
+    widgets = [
+        widget["properties"] for widget in json.loads(only(template, "AWS::CloudWatch::Dashboard")["DashboardBody"])["widgets"]
+    ]
+    assert {arn for w in widgets for arn in w.get("alarms", [])} == set(
+        map(template.arn, template.resources("AWS::CloudWatch::Alarm"))
+    )
+    assert {metric[1] for w in widgets for metric in w.get("metrics", [])} >= {
+        *alarms(template),
+        "Changes",
+        "Problems",
+        "Deferred",
+    }
+
+
+@pytest.mark.parametrize(
+    ("template", "name", "good", "bad"),
+    [
+        (hub, "PublicPorts", ["", "443", "443, 7000-8000", "0-65535"], ["65536", "443,", ",443", "443 80", "80-", "https"]),
+        (hub, "SweepMinutes", ["1", "5", "60"], ["", "0", "61", "1.5", "05"]),
+        (
+            hub,
+            "AllowedRoles",
+            ["", f"{SPOKE_ROLE},{HUB_ROLE}"],
+            ["*", f"{SPOKE_ROLE}*", f"{SPOKE_ROLE}, {HUB_ROLE}", f"{SPOKE_ROLE},"],
+        ),
+        (hub, "AlarmTopic", ["", TOPIC], ["on-call", f"{TOPIC}.fifo"]),
+        (hub, "SubnetIds", ["", "subnet-0000000a,subnet-0000000b"], ["sg-0000000a", "subnet-0000000a, subnet-0000000b"]),
+        (hub, "SecurityGroupIds", ["", "sg-0000000a"], ["default", "sg-0000000a,"]),
+        (spoke, "HubRoleArn", [HUB_ROLE], ["", "*", f"arn:aws:iam::{HOME}:root"]),
+        (spoke, "HubRegion", [REGION, "us-gov-west-1"], ["", "us-east-1a"]),
+        (spoke, "RoleName", ["lbsync-spoke"], ["", "a,b", "r" * 41]),
+        (spoke, "OperatorArns", ["", f"{events.OPERATOR},{HUB_ROLE}"], ["*", "on-call"]),
+    ],
+)
+def test_a_bad_parameter_fails_at_deployment(template, name, good, bad):
+    pattern = template().document["Parameters"][name]["AllowedPattern"]
+    assert [value for value in good + bad if re.fullmatch(pattern, value)] == good
