@@ -1,0 +1,313 @@
+//! Target groups as the document names or declares them, and what AWS would refuse of them.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::check::{Error, ensure, ensure_id, ensure_scope};
+use super::{CheckPort, Seconds};
+use crate::ids::{Arn, Family, GroupKey, Scope, Tags, VpcId};
+use crate::rule::{Peer, PortRange, Protocol};
+use crate::settings::Settings;
+
+/// A target group: one of `use` and `create`, with its options.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GroupEntry {
+    /// An existing group, by name or ARN. Only its targets are managed.
+    #[serde(rename = "use")]
+    existing: Option<String>,
+    pub create: Option<NewGroup>,
+    /// The ports that each member is registered on. Default: the group's port.
+    ports: Option<Vec<PortRange>>,
+    #[serde(default)]
+    pub zone: ZoneMode,
+    /// Also remove targets that no binding wants.
+    #[serde(default)]
+    pub exclusive: bool,
+    /// Derive the rules that let this group's load balancer in.
+    #[serde(default)]
+    pub open_ports: bool,
+    /// With `openPorts`: who may connect, where targets see the clients' own addresses.
+    pub clients: Option<Vec<Peer>>,
+    /// The group's Region.
+    region: Option<Arc<str>>,
+    /// A role to assume, from the stack's `AllowedRoles`.
+    role: Option<Arc<str>>,
+    /// The external id that the role asks for.
+    external_id: Option<Arc<str>>,
+}
+
+/// `member` registers an address outside the group's VPC with its own zone, not with `all`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ZoneMode {
+    #[default]
+    Auto,
+    Member,
+}
+
+/// A group that lbsync creates and keeps as written.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewGroup {
+    /// Up to 32 letters, digits and inner hyphens.
+    pub name: String,
+    pub protocol: GroupProtocol,
+    pub port: u16,
+    pub vpc: VpcId,
+    #[serde(default)]
+    pub target_type: TargetType,
+    pub ip_address_type: Option<Family>,
+    pub protocol_version: Option<ProtocolVersion>,
+    #[serde(default)]
+    pub health_check: HealthCheck,
+    /// Target group attributes, by AWS's keys.
+    #[serde(default)]
+    pub attributes: Tags,
+    /// No `lbsync:` keys.
+    #[serde(default)]
+    pub tags: Tags,
+}
+
+/// What is left out stays as AWS or anyone else set it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HealthCheck {
+    /// HTTP, HTTPS or TCP.
+    pub protocol: Option<GroupProtocol>,
+    pub port: Option<CheckPort>,
+    pub path: Option<String>,
+    pub interval: Option<Seconds>,
+    pub timeout: Option<Seconds>,
+    pub healthy_threshold: Option<u16>,
+    pub unhealthy_threshold: Option<u16>,
+    /// The healthy status codes, such as `200`, `200,204` or `200-299`.
+    pub matcher: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum GroupProtocol {
+    Http,
+    Https,
+    Tcp,
+    Tls,
+    Udp,
+    TcpUdp,
+    Geneve,
+    Quic,
+    TcpQuic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TargetType {
+    #[default]
+    Ip,
+    Instance,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ProtocolVersion {
+    Http1,
+    Http2,
+    Grpc,
+}
+
+/// The document and AWS spell these alike.
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_serialized!(GroupProtocol, TargetType, ProtocolVersion);
+
+impl GroupProtocol {
+    pub fn is_web(self) -> bool {
+        matches!(self, Self::Http | Self::Https)
+    }
+
+    pub fn transports(self) -> &'static [Protocol] {
+        match self {
+            Self::Http | Self::Https | Self::Tcp | Self::Tls => &[Protocol::TCP],
+            Self::Udp | Self::Geneve | Self::Quic => &[Protocol::UDP],
+            Self::TcpUdp | Self::TcpQuic => &[Protocol::TCP, Protocol::UDP],
+        }
+    }
+}
+
+impl GroupEntry {
+    /// The name or ARN, as written.
+    pub fn reference(&self) -> &str {
+        self.create.as_ref().map(|new| new.name.as_str()).or(self.existing.as_deref()).unwrap_or_default().trim()
+    }
+
+    pub fn arn(&self) -> Option<&str> {
+        Some(self.reference()).filter(|text| text.starts_with("arn:"))
+    }
+
+    pub fn scope(&self) -> Scope {
+        let region = self.arn().and_then(Arn::parse).map(|arn| arn.region.into()).or_else(|| self.region.clone());
+        Scope { region, role: self.role.clone(), external_id: self.external_id.clone() }
+    }
+
+    /// Names the group where the entry's calls go. An ARN of another account then finds no match there.
+    pub fn key(&self, settings: &Settings) -> GroupKey {
+        let (scope, by_arn) = (self.scope(), self.arn().and_then(GroupKey::from_arn));
+        let (account, region) = settings.place(&scope);
+        GroupKey::new(account, region, by_arn.as_ref().map_or(self.reference(), GroupKey::name))
+    }
+
+    pub fn ports(&self, default: u16) -> BTreeSet<u16> {
+        match &self.ports {
+            Some(ranges) => ranges.iter().flat_map(|range| range.low..=range.high).collect(),
+            None => [default].into(),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        match (&self.existing, &self.create) {
+            (Some(_), None) if self.arn().is_some() => {
+                ensure(GroupKey::from_arn(self.reference()).is_some(), "use", "this is not the ARN of a target group")?;
+                let agrees = self.region.is_none() || self.region == self.scope().region;
+                ensure(agrees, "region", "the ARN names another Region")?;
+            }
+            (Some(_), None) => ensure_group_name(self.reference(), "use")?,
+            (None, Some(new)) => new.check().map_err(|error| error.under("create"))?,
+            _ => return Err(Error::new("a target group is exactly one of `use` and `create`")),
+        }
+        if let Some(ranges) = &self.ports {
+            let count: usize = ranges.iter().map(|range| usize::from(range.high - range.low) + 1).sum();
+            ensure((1..=1000).contains(&count), "ports", "give 1 to 1000 ports, or leave it out for the group's port")?;
+            ensure(ranges.iter().all(|range| range.low > 0), "ports", "a target's port is from 1 to 65535, not 0")?;
+        }
+        ensure(self.clients != Some(Vec::new()), "clients", "needs at least one block")?;
+        ensure_scope(&self.scope())
+    }
+}
+
+fn ensure_group_name(name: &str, key: &str) -> Result<(), Error> {
+    let valid = (1..=32).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+        && name.trim_matches('-') == name;
+    ensure(valid, key, format!("`{name}` is not a target group's name: up to 32 letters, digits and inner hyphens"))
+}
+
+impl HealthCheck {
+    /// Adds a timeout where the interval is so short that AWS's default one could exceed it.
+    pub fn with_fitting_timeout(&self) -> Self {
+        let fitting = self.interval.map(|interval| Seconds(interval.0.saturating_sub(1).min(5)));
+        Self { timeout: self.timeout.or(fitting), ..self.clone() }
+    }
+
+    /// The health check to create a group with. AWS's default timeouts go up to 10 seconds.
+    pub fn initial(&self) -> Self {
+        if self.interval.is_some_and(|interval| interval.0 <= 10) { self.with_fitting_timeout() } else { self.clone() }
+    }
+}
+
+impl NewGroup {
+    pub fn is_grpc(&self) -> bool {
+        self.protocol_version == Some(ProtocolVersion::Grpc)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let protocol = self.protocol;
+        ensure_group_name(&self.name, "name")?;
+        ensure_id("vpc", &self.vpc, "vpc")?;
+        ensure(self.port > 0, "port", "must be from 1 to 65535, not 0")?;
+        ensure(protocol != GroupProtocol::Geneve || self.port == 6081, "port", "GENEVE uses port 6081 only")?;
+        let quic = matches!(protocol, GroupProtocol::Quic | GroupProtocol::TcpQuic);
+        ensure(!quic, "protocol", "QUIC targets need a server id, which lbsync cannot give")?;
+        ensure(self.protocol_version.is_none() || protocol.is_web(), "protocolVersion", "only goes with HTTP and HTTPS")?;
+        self.check_health().map_err(|error| error.under("healthCheck"))?;
+        self.attributes
+            .iter()
+            .try_for_each(|(key, value)| check_attribute(key, value))
+            .map_err(|error| error.under("attributes"))?;
+        ensure(self.tags.len() <= 47, "tags", "a group holds 50 tags, and lbsync needs 3")?;
+        self.tags.iter().try_for_each(|(key, value)| check_tag(key, value)).map_err(|error| error.under("tags"))
+    }
+
+    fn check_health(&self) -> Result<(), Error> {
+        let (check, web) = (&self.health_check, self.protocol.is_web());
+        let protocol = check.protocol.unwrap_or(if web { GroupProtocol::Http } else { GroupProtocol::Tcp });
+        let allowed = protocol.is_web() || (protocol == GroupProtocol::Tcp && !web);
+        let choices = if web { "HTTP or HTTPS" } else { "TCP, HTTP or HTTPS" };
+        ensure(allowed, "protocol", format!("a {} group is checked over {choices}, not {protocol}", self.protocol))?;
+        for (key, given) in [("path", check.path.is_some()), ("matcher", check.matcher.is_some())] {
+            ensure(!given || protocol.is_web(), key, "needs the health check `protocol` HTTP or HTTPS")?;
+        }
+        let is_path = |path: &String| path.starts_with('/') && path.len() <= 1024 && !path.contains(char::is_whitespace);
+        ensure(check.path.as_ref().is_none_or(is_path), "path", "starts with /, has no spaces and is up to 1024 characters")?;
+
+        let (interval, timeout) = (check.interval.map(|time| time.0), check.timeout.map(|time| time.0));
+        ensure_within(interval, 5..=300, "interval")?;
+        ensure_within(timeout, 2..=120, "timeout")?;
+        ensure_within(check.healthy_threshold.map(u32::from), 2..=10, "healthyThreshold")?;
+        ensure_within(check.unhealthy_threshold.map(u32::from), 2..=10, "unhealthyThreshold")?;
+        let interval = interval.unwrap_or(if self.protocol == GroupProtocol::Geneve { 10 } else { 30 });
+        let fits = timeout.is_none_or(|timeout| timeout < interval || (timeout == interval && !web));
+        ensure(fits, "timeout", format!("must be shorter than the interval, {interval}s"))?;
+
+        let codes = match self.protocol {
+            _ if self.is_grpc() => 0..=99,
+            _ if web => 200..=499,
+            GroupProtocol::Geneve => 200..=399,
+            _ => 200..=599,
+        };
+        for code in check.matcher.iter().flat_map(|matcher| matcher.split([',', '-'])) {
+            let code = code.parse().map_err(|_| Error::new("write codes as 200, 200,204 or 200-299").under("matcher"))?;
+            ensure_within(Some(code), codes.clone(), "matcher")?;
+        }
+        Ok(())
+    }
+}
+
+fn ensure_within(value: Option<u32>, range: RangeInclusive<u32>, key: &str) -> Result<(), Error> {
+    value.map_or(Ok(()), |value| {
+        ensure(range.contains(&value), key, format!("must be from {} to {}, not {value}", range.start(), range.end()))
+    })
+}
+
+/// AWS adds attributes often, so unknown keys are left for it to judge.
+fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
+    let number = value.parse::<u32>();
+    match key {
+        "deregistration_delay.timeout_seconds" => ensure(matches!(number, Ok(0..=3600)), key, "must be from 0 to 3600"),
+        "slow_start.duration_seconds" => ensure(matches!(number, Ok(0 | 30..=900)), key, "must be 0, or from 30 to 900"),
+        _ => Ok(()),
+    }
+}
+
+fn check_tag(key: &str, value: &str) -> Result<(), Error> {
+    let reserved = ["lbsync:", "aws:"].iter().any(|prefix| key.to_ascii_lowercase().starts_with(prefix));
+    ensure(!reserved, key, "keys that start with lbsync: or aws: are reserved")?;
+    let allowed = |c: char| c.is_alphanumeric() || " _.:/=+-@".contains(c);
+    ensure(
+        (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256 && key.chars().chain(value.chars()).all(allowed),
+        key,
+        "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces and _.:/=+-@",
+    )
+}
+
+/// AWS reads attributes back as `true` and `30`, so any other spelling would be rewritten at every sweep.
+pub(super) fn normalise_attributes(attributes: &mut Tags) {
+    for (key, value) in attributes {
+        if let Some(flag) = super::de::boolean(value).filter(|_| key.ends_with("enabled")) {
+            *value = flag.to_string();
+        } else if let Some(time) = value.parse::<Seconds>().ok().filter(|_| key.ends_with("_seconds")) {
+            *value = time.0.to_string();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The binding document: its types, how it is read and checked, and its schema.
+//!
+//! Doc comments on the document's types are shown to users by their editors, through the schema.
+
+mod check;
+mod de;
+mod group;
+mod rule_entry;
+mod schema;
+mod selector;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use group::{GroupEntry, GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType, ZoneMode};
+pub use rule_entry::{ListedGroup, RuleEntry};
+pub use schema::schema;
+pub use selector::{Criteria, DnsSelector, Field, Selector, Source};
+pub use source::{Document, Flaw, read_all, read_stored};
+pub use values::{CheckPort, Either, Seconds};
+
+use crate::ids::Name;
+use crate::rule::Direction;
+
+/// Keeps target groups and security-group rules equal to a set of members.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Binding {
+    /// The version of this format: 1.
+    version: Option<u32>,
+    /// 1 to 63 of a-z, 0-9 and inner hyphens.
+    pub name: Name,
+    /// The members are the union of these selectors. `[]` says "none" on purpose.
+    members: Option<Vec<Selector>>,
+    /// The target groups that the members are registered in.
+    target_groups: Option<Vec<GroupEntry>>,
+    /// Where rules go. By default, the group in effect on each member's interface.
+    #[serde(default)]
+    pub security_groups: Vec<ListedGroup>,
+    /// Inbound rules.
+    ingress: Option<Vec<RuleEntry>>,
+    /// Outbound rules.
+    egress: Option<Vec<RuleEntry>>,
+    /// The Auto Scaling lifecycle hooks that lbsync completes.
+    #[serde(default)]
+    pub lifecycle_hooks: Hooks,
+    /// Deselected targets go only if this share of what served before is healthy: 0 (off) to 99.
+    #[serde(default = "half")]
+    #[schemars(range(max = 99))]
+    pub min_healthy_percent: u32,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub on_delete: OnDelete,
+}
+
+fn half() -> u32 {
+    50
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hooks {
+    /// Completed once the instance is healthy in every group that wants it.
+    pub launch: Option<String>,
+    /// Completed once the instance has drained from every group.
+    pub terminate: Option<String>,
+}
+
+/// `observe` plans and records, but writes nothing and owns nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Observe,
+}
+
+/// What becomes of the targets, rules and created groups when the binding is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnDelete {
+    #[default]
+    Keep,
+    Remove,
+}
+
+impl Binding {
+    pub fn members(&self) -> &[Selector] {
+        self.members.as_deref().unwrap_or_default()
+    }
+
+    pub fn target_groups(&self) -> &[GroupEntry] {
+        self.target_groups.as_deref().unwrap_or_default()
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (Direction, &RuleEntry)> {
+        let ingress = self.ingress.iter().flatten().map(|entry| (Direction::Ingress, entry));
+        ingress.chain(self.egress.iter().flatten().map(|entry| (Direction::Egress, entry)))
+    }
+
+    pub fn opens_ports(&self) -> bool {
+        self.target_groups().iter().any(|entry| entry.open_ports)
+    }
+
+    pub fn has_rules(&self) -> bool {
+        self.opens_ports() || self.rules().next().is_some()
+    }
+
+    /// The selectors of members and of peers.
+    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.members().iter().chain(self.rules().flat_map(|(_, entry)| entry.selectors()))
+    }
+}
+
+impl Hooks {
+    pub fn any(&self) -> bool {
+        self.launch.is_some() || self.terminate.is_some()
+    }
+}

@@ -1,0 +1,328 @@
+//! Selectors: the ways to name members and peers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::check::{Error, ensure, ensure_id, ensure_scope};
+use super::values::{Address, Either, Nameserver, Seconds};
+use crate::ids::{SCALING_GROUP_TAG, Scope, Zone, digest};
+use crate::rule::Cidr;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Written")]
+#[schemars(!try_from, with = "Written")]
+pub struct Selector {
+    pub source: Source,
+    pub scope: Scope,
+    pub device_index: u32,
+    /// Whether a peer stands for its public address.
+    pub public: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    ScalingGroup(String),
+    Instances(Criteria),
+    Interfaces(Criteria),
+    Dns(DnsSelector),
+    Addresses(BTreeMap<IpAddr, Option<Zone>>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DnsSelector {
+    pub name: Arc<str>,
+    pub nameserver: Option<SocketAddr>,
+    pub every: Duration,
+    pub keep_for: Duration,
+    pub within: Vec<Cidr>,
+}
+
+/// Matches what has, for every field, one of its values. Values are literal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Criteria(pub BTreeMap<Field, BTreeSet<String>>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    Id,
+    Tag(String),
+    TagKey,
+    Description,
+    SecurityGroup,
+    Vpc,
+    Address,
+}
+
+impl Criteria {
+    pub fn one(field: Field, values: impl IntoIterator<Item = impl Display>) -> Self {
+        Self([(field, values.into_iter().map(|value| value.to_string()).collect())].into())
+    }
+
+    pub fn in_scaling_group(name: &str) -> Self {
+        Self::one(Field::Tag(SCALING_GROUP_TAG.into()), [name])
+    }
+}
+
+impl Selector {
+    /// Recognises this selector in a later version of the document. It is stored, so it must not change.
+    pub fn digest(&self) -> u32 {
+        digest(&self.to_string())
+    }
+}
+
+impl Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            Source::ScalingGroup(name) => write!(f, "autoScalingGroup {name}")?,
+            Source::Instances(criteria) => write!(f, "instances{criteria}")?,
+            Source::Interfaces(criteria) => write!(f, "interfaces{criteria}")?,
+            Source::Dns(dns) => write!(f, "dns {}", dns.name)?,
+            Source::Addresses(_) => f.write_str("addresses")?,
+        }
+        self.scope.region.iter().try_for_each(|region| write!(f, " in {region}"))?;
+        self.scope.role.iter().try_for_each(|role| write!(f, " as {role}"))
+    }
+}
+
+impl Display for Criteria {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 3;
+        self.0.iter().try_for_each(|(field, values)| {
+            let shown: Vec<_> = values.iter().take(SHOWN).map(String::as_str).collect();
+            write!(f, " {field}={}{}", shown.join("|"), if values.len() > SHOWN { "|..." } else { "" })
+        })
+    }
+}
+
+impl Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Id => "id",
+            Self::Tag(key) => key,
+            Self::TagKey => "tag key",
+            Self::Description => "description",
+            Self::SecurityGroup => "securityGroup",
+            Self::Vpc => "vpc",
+            Self::Address => "address",
+        })
+    }
+}
+
+/// One of `autoScalingGroup`, `instances`, `interfaces`, `dns` and `addresses`, with its options.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(inline)]
+struct Written {
+    /// The instances of this Auto Scaling group.
+    auto_scaling_group: Option<String>,
+    instances: Option<Instances>,
+    interfaces: Option<Interfaces>,
+    /// The addresses that this name resolves to.
+    dns: Option<String>,
+    /// Fixed addresses, each alone or as `{ip, zone}`.
+    addresses: Option<Vec<Either<Address, ZonedAddress>>>,
+    /// With `dns`: how often to look again. Default 30s.
+    every: Option<Seconds>,
+    /// With `dns`: how long an address stays after it was last seen. Default 0s.
+    keep_for: Option<Seconds>,
+    /// With `dns`: any answer outside these blocks is a failed look-up.
+    within: Option<Vec<Cidr>>,
+    /// With `dns`: the server to ask, else the system's.
+    nameserver: Option<Nameserver>,
+    /// Which interface of an instance gives the address and the security group. Default 0.
+    device_index: Option<u32>,
+    /// The Region to look in.
+    region: Option<Arc<str>>,
+    /// A role to assume, from the stack's `AllowedRoles`.
+    role: Option<Arc<str>>,
+    /// The external id that the role asks for.
+    external_id: Option<Arc<str>>,
+    /// In a rule's peer: which address stands for the member.
+    address: Option<AddressKind>,
+}
+
+/// Instances that have all of these.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Instances {
+    /// For each key, a literal value or a list of them.
+    #[serde(default)]
+    tags: BTreeMap<String, BTreeSet<String>>,
+    ids: Option<BTreeSet<String>>,
+    vpc: Option<String>,
+}
+
+/// Network interfaces that have all of these.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Interfaces {
+    /// For each key, a literal value or a list of them.
+    #[serde(default)]
+    tags: BTreeMap<String, BTreeSet<String>>,
+    /// The whole description, literally.
+    description: Option<String>,
+    security_group: Option<String>,
+    vpc: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ZonedAddress {
+    ip: Address,
+    /// The zone's name in the target group's account.
+    zone: Option<Zone>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum AddressKind {
+    Private,
+    Public,
+}
+
+impl TryFrom<Written> for Selector {
+    type Error = Error;
+
+    fn try_from(written: Written) -> Result<Self, Error> {
+        written.check_options()?;
+        let scope = Scope { region: written.region, role: written.role, external_id: written.external_id };
+        ensure_scope(&scope)?;
+        let source = match (written.auto_scaling_group, written.instances, written.interfaces, written.dns, written.addresses) {
+            (Some(name), None, None, None, None) => {
+                ensure((1..=255).contains(&name.len()), "autoScalingGroup", "a name has 1 to 255 characters")?;
+                Source::ScalingGroup(name)
+            }
+            (None, Some(instances), None, None, None) => {
+                Source::Instances(instances.criteria().map_err(|error| error.under("instances"))?)
+            }
+            (None, None, Some(interfaces), None, None) => {
+                Source::Interfaces(interfaces.criteria().map_err(|error| error.under("interfaces"))?)
+            }
+            (None, None, None, Some(name), None) => {
+                let every = written.every.unwrap_or(Seconds(30));
+                ensure(every.0 > 0, "every", "must be at least 1s")?;
+                ensure(written.within != Some(Vec::new()), "within", "an empty list would refuse every answer")?;
+                Source::Dns(DnsSelector {
+                    name: dns_name(&name)?,
+                    nameserver: written.nameserver.map(|server| server.0),
+                    every: every.into(),
+                    keep_for: written.keep_for.map_or(Duration::ZERO, Duration::from),
+                    within: written.within.unwrap_or_default(),
+                })
+            }
+            (None, None, None, None, Some(entries)) => Source::Addresses(addresses(entries)?),
+            _ => {
+                return Err(Error::new(
+                    "a selector is exactly one of autoScalingGroup, instances, interfaces, dns and addresses, \
+                     with a value; start each with its own `-`",
+                ));
+            }
+        };
+        let public = written.address == Some(AddressKind::Public);
+        Ok(Self { source, scope, device_index: written.device_index.unwrap_or(0), public })
+    }
+}
+
+impl Written {
+    /// An option that does nothing here is refused, lest the user believe that it works.
+    fn check_options(&self) -> Result<(), Error> {
+        let for_dns = [
+            ("every", self.every.is_some()),
+            ("keepFor", self.keep_for.is_some()),
+            ("within", self.within.is_some()),
+            ("nameserver", self.nameserver.is_some()),
+        ];
+        for (key, given) in for_dns {
+            ensure(!given || self.dns.is_some(), key, "only goes beside `dns`")?;
+        }
+        let for_aws = [
+            ("deviceIndex", self.device_index.is_some()),
+            ("region", self.region.is_some()),
+            ("role", self.role.is_some()),
+            ("externalId", self.external_id.is_some()),
+            ("address", self.address.is_some()),
+        ];
+        let is_aws = self.dns.is_none() && self.addresses.is_none();
+        for (key, given) in for_aws {
+            ensure(!given || is_aws, key, "only goes beside autoScalingGroup, instances or interfaces")?;
+        }
+        Ok(())
+    }
+}
+
+impl Instances {
+    fn criteria(self) -> Result<Criteria, Error> {
+        let mut fields = BTreeMap::new();
+        if let Some(ids) = self.ids {
+            ensure(!ids.is_empty(), "ids", "needs at least one id")?;
+            ids.iter().try_for_each(|id| ensure_id("i", id, "ids"))?;
+            fields.insert(Field::Id, ids);
+        }
+        criteria(fields, self.tags, self.vpc, "tags or ids")
+    }
+}
+
+impl Interfaces {
+    fn criteria(self) -> Result<Criteria, Error> {
+        let mut fields = BTreeMap::new();
+        if let Some(description) = self.description {
+            ensure(!description.is_empty(), "description", "an empty one would match most interfaces")?;
+            fields.insert(Field::Description, [description].into());
+        }
+        if let Some(group) = self.security_group {
+            ensure_id("sg", &group, "securityGroup")?;
+            fields.insert(Field::SecurityGroup, [group].into());
+        }
+        criteria(fields, self.tags, self.vpc, "tags, description or securityGroup")
+    }
+}
+
+fn criteria(
+    mut fields: BTreeMap<Field, BTreeSet<String>>,
+    tags: BTreeMap<String, BTreeSet<String>>,
+    vpc: Option<String>,
+    choices: &str,
+) -> Result<Criteria, Error> {
+    for (key, values) in tags {
+        let fits = (1..=128).contains(&key.chars().count()) && values.iter().all(|value| value.chars().count() <= 256);
+        ensure(fits, &key, "a tag's key has 1 to 128 characters, and its value up to 256")
+            .and(ensure(!values.is_empty(), &key, "needs a value; write \"\" for the empty one"))
+            .map_err(|error| error.under("tags"))?;
+        fields.insert(Field::Tag(key), values);
+    }
+    ensure(!fields.is_empty(), "", format!("an empty selector never means everything; give {choices}"))?;
+    if let Some(vpc) = vpc {
+        ensure_id("vpc", &vpc, "vpc")?;
+        fields.insert(Field::Vpc, [vpc].into());
+    }
+    Ok(Criteria(fields))
+}
+
+fn dns_name(text: &str) -> Result<Arc<str>, Error> {
+    let name = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let is_label =
+        |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+    ensure(name.parse::<IpAddr>().is_err(), "dns", format!("`{text}` is an address; use `addresses`"))?;
+    ensure(name.len() <= 253 && name.split('.').all(is_label), "dns", format!("`{text}` is not a DNS name"))?;
+    Ok(name.into())
+}
+
+fn addresses(entries: Vec<Either<Address, ZonedAddress>>) -> Result<BTreeMap<IpAddr, Option<Zone>>, Error> {
+    ensure(!entries.is_empty(), "addresses", "an empty selector is an error; write `members: []` to say none")?;
+    let mut zones = BTreeMap::new();
+    for entry in entries {
+        let (ip, zone) = match entry {
+            Either::Short(ip) => (ip, None),
+            Either::Long(ZonedAddress { ip, zone }) => (ip, zone.filter(|zone| &**zone != "all")),
+        };
+        let known: &mut Option<Zone> = zones.entry(ip.0).or_default();
+        ensure(known.is_none() || zone.is_none() || *known == zone, "addresses", format!("{ip} is given two zones"))?;
+        *known = known.take().or(zone);
+    }
+    Ok(zones)
+}

@@ -1,0 +1,261 @@
+//! Typed names of things, so that one kind of id cannot be passed for another.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub type Tags = BTreeMap<String, String>;
+
+pub const ALLOW_TAG: &str = "lbsync:allow";
+pub const STACK_TAG: &str = "lbsync:stack";
+pub const BINDING_TAG: &str = "lbsync:binding";
+pub const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
+
+macro_rules! id_types {
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[schemars(inline)]
+        pub struct $name(Arc<str>);
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+id_types! {
+    /// A binding's name.
+    Name,
+    InstanceId,
+    InterfaceId,
+    SecurityGroupId,
+    PrefixListId,
+    RuleId,
+    VpcId,
+    Zone,
+    /// A target group as `ACCOUNT/REGION/NAME`. Unlike its ARN, this is known before any look-up.
+    GroupKey,
+}
+
+/// Reads and writes a type as the text of its `FromStr` and `Display`.
+macro_rules! serde_as_text {
+    ($($name:ty),*) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.trim().parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+pub(crate) use serde_as_text;
+
+/// Whether the text is an EC2 id with this prefix, such as `sg`.
+pub fn is_id(prefix: &str, text: &str) -> bool {
+    text.strip_prefix(prefix)
+        .and_then(|rest| rest.strip_prefix('-'))
+        .is_some_and(|rest| (1..=40).contains(&rest.len()) && rest.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit()))
+}
+
+/// A short checksum that is stable across releases, to notice that a text has changed.
+pub fn digest(text: &str) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(text.as_bytes());
+    crc.sum()
+}
+
+pub struct Arn<'a> {
+    pub service: &'a str,
+    pub region: &'a str,
+    pub account: &'a str,
+    pub resource: &'a str,
+}
+
+impl<'a> Arn<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        match text.splitn(6, ':').collect::<Vec<_>>()[..] {
+            ["arn", _, service, region, account, resource] => Some(Self { service, region, account, resource }),
+            _ => None,
+        }
+    }
+}
+
+impl GroupKey {
+    pub fn new(account: &str, region: &str, name: &str) -> Self {
+        Self(format!("{account}/{region}/{name}").into())
+    }
+
+    pub fn from_arn(arn: &str) -> Option<Self> {
+        let arn = Arn::parse(arn).filter(|arn| arn.service == "elasticloadbalancing")?;
+        let (name, _) = arn.resource.strip_prefix("targetgroup/")?.split_once('/')?;
+        Some(Self::new(arn.account, arn.region, name))
+    }
+
+    pub fn name(&self) -> &str {
+        self.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// Where calls go, and as whom. What is absent is the stack's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scope {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<Arc<str>>,
+}
+
+impl Scope {
+    pub const HOME: Self = Self { region: None, role: None, external_id: None };
+
+    pub fn is_home(&self) -> bool {
+        *self == Self::HOME
+    }
+}
+
+/// Something that lbsync writes to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::enum_variant_names, reason = "these are AWS's names")]
+pub enum Resource {
+    TargetGroup(GroupKey),
+    SecurityGroup(SecurityGroupId),
+    ScalingGroup(String),
+}
+
+impl Resource {
+    /// The name that people know it by.
+    pub fn label(&self) -> &str {
+        match self {
+            Self::TargetGroup(key) => key.name(),
+            Self::SecurityGroup(id) => id,
+            Self::ScalingGroup(name) => name,
+        }
+    }
+}
+
+impl Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TargetGroup(key) => write!(f, "target group {}", key.name()),
+            Self::SecurityGroup(id) => write!(f, "security group {id}"),
+            Self::ScalingGroup(name) => write!(f, "Auto Scaling group {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TargetId {
+    Address(IpAddr),
+    Instance(InstanceId),
+}
+
+impl From<&str> for TargetId {
+    fn from(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Instance(text.into()), Self::Address)
+    }
+}
+
+impl Display for TargetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Instance(id) => id.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub id: TargetId,
+    pub port: u16,
+}
+
+impl Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.id {
+            TargetId::Address(IpAddr::V6(address)) => write!(f, "[{address}]:{}", self.port),
+            id => write!(f, "{id}:{}", self.port),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.rsplit_once(':')
+            .and_then(|(id, port)| Some(Self { id: id.trim_matches(['[', ']']).into(), port: port.parse().ok()? }))
+            .ok_or_else(|| format!("`{text}` is not a target"))
+    }
+}
+
+serde_as_text!(Target);
+
+/// What stands behind a target or a rule's peer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MemberId {
+    Instance(InstanceId),
+    Interface(InterfaceId),
+    Dns(Arc<str>, IpAddr),
+    Address(IpAddr),
+}
+
+impl Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Instance(id) => id.fmt(f),
+            Self::Interface(id) => id.fmt(f),
+            Self::Dns(_, address) | Self::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    #[default]
+    Ipv4,
+    Ipv6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
+}
+
+impl Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Ipv4 { "ipv4" } else { "ipv6" })
+    }
+}

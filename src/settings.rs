@@ -1,0 +1,106 @@
+//! The stack's identity and the template parameters that decisions depend on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Arn, Scope};
+use crate::rule::{Direction, Peer, PortRange, Rule};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub stack: String,
+    pub account: String,
+    pub region: String,
+    pub parameters: Parameters,
+}
+
+/// The function records these, so that the tool obeys them too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parameters {
+    pub access: Access,
+    pub public_ports: Vec<PortRange>,
+    pub allowed_roles: BTreeSet<String>,
+    pub sweep_minutes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    Tagged,
+    Account,
+    ReadOnly,
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self { access: Access::Tagged, public_ports: Vec::new(), allowed_roles: BTreeSet::new(), sweep_minutes: 5 }
+    }
+}
+
+impl Parameters {
+    /// Reads the variables that `template.yaml` sets.
+    pub fn from_environment() -> Result<Self, String> {
+        fn list<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+            let text = std::env::var(name).unwrap_or_default();
+            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+            items.map(|item| parse(item).map_err(|error| format!("{name}: {error}"))).collect()
+        }
+        let defaults = Self::default();
+        let minutes = |text: &str| text.parse().map_err(|_| format!("`{text}` is not a whole number"));
+        Ok(Self {
+            access: list("LBSYNC_ACCESS", |text| clap::ValueEnum::from_str(text, true))?.pop().unwrap_or(defaults.access),
+            public_ports: list("LBSYNC_PUBLIC_PORTS", str::parse)?,
+            allowed_roles: list("LBSYNC_ALLOWED_ROLES", |text| Ok(text.to_owned()))?.into_iter().collect(),
+            sweep_minutes: list("LBSYNC_SWEEP_MINUTES", minutes)?.pop().unwrap_or(defaults.sweep_minutes),
+        })
+    }
+
+    pub fn sweep(&self) -> Duration {
+        Duration::from_secs(self.sweep_minutes * 60)
+    }
+
+    /// Whether `PublicPorts` lets this rule be written.
+    pub fn permits(&self, rule: &Rule) -> bool {
+        let public = match &rule.peer {
+            Peer::Cidr(block) => !block.is_private(),
+            Peer::PrefixList(_) => true,
+            Peer::Group(_) => false,
+        };
+        let listed = |port| self.public_ports.iter().any(|range| (range.low.into()..=range.high.into()).contains(&port));
+        !public || rule.direction == Direction::Egress || rule.traffic.protocol.is_icmp() || rule.traffic.ports().all(listed)
+    }
+}
+
+impl Settings {
+    /// The value of `lbsync:stack` on what this stack made.
+    pub fn owner(&self) -> String {
+        format!("{}/{}/{}", self.account, self.region, self.stack)
+    }
+
+    /// The account and Region that a scope's calls reach.
+    pub fn place<'a>(&'a self, scope: &'a Scope) -> (&'a str, &'a str) {
+        let account = scope.role.as_deref().and_then(Arn::parse).map_or(self.account.as_str(), |role| role.account);
+        (account, scope.region.as_deref().unwrap_or(&self.region))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn public_ports_must_cover_every_port_of_a_public_rule() {
+        let public_ports = ["443", "7000-7500", "7501-8000"].map(|text| text.parse().unwrap()).into();
+        let parameters = Parameters { public_ports, ..Parameters::default() };
+        let permits = |rule: &str| parameters.permits(&rule.parse().unwrap());
+        for rule in ["tcp 443 from ::/0", "udp 7000-8000 from pl-1", "icmp from 0.0.0.0/0", "all to 0.0.0.0/0", "all from sg-1"] {
+            assert!(permits(rule), "{rule}");
+        }
+        for rule in ["tcp 22 from pl-1", "tcp 443-444 from 8.8.8.8/32", "all from 0.0.0.0/0", "50 from 10.0.0.0/7"] {
+            assert!(!permits(rule), "{rule}");
+        }
+    }
+}
