@@ -1,0 +1,163 @@
+//! All that lbsync asks of EC2, ELB, Auto Scaling and DNS. `aws` answers it, and so does the simulation.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::binding::{Criteria, HealthCheck, NewGroup};
+use crate::ids::{InstanceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
+use crate::rule::{Cidr, Direction, Rule};
+use crate::snapshot::{
+    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+};
+use crate::time::Timestamp;
+
+pub type Lookup<T> = Result<T, Fault>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// AWS's own code and words, where it gave any.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FaultKind {
+    /// Not asked yet.
+    Unread,
+    /// Throttled, timed out or failed inside AWS, after the SDK's retries. A write may have happened.
+    Transient,
+    /// The invocation's time ran out. A write may have happened.
+    OutOfTime,
+    /// The nameserver did not answer in the time that it was given.
+    Silent,
+    Denied,
+    NoCredentials,
+    RoleNotAllowed,
+    /// The target group or load balancer that the call is about does not exist.
+    NoSuchGroup,
+    /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is over.
+    AlreadySo,
+    Quota,
+    InUse,
+    Zone(ZoneCure),
+    /// Any other refusal.
+    Refused,
+}
+
+/// What AWS wants as the zone of the address that its error names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ZoneCure {
+    Own,
+    OwnOrAll,
+    All,
+    Omit,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn may_have_happened(&self) -> bool {
+        matches!(self.kind, FaultKind::Transient | FaultKind::OutOfTime)
+    }
+
+    /// Whether AWS's message names this address or id, as a whole word.
+    pub fn names(&self, word: &str) -> bool {
+        self.message.split(['\'', '"', ' ', ',']).any(|part| part == word)
+    }
+}
+
+pub type ZonedTarget = (Target, Option<Zone>);
+
+#[derive(Debug)]
+pub enum Write<'a> {
+    SetHealthCheck {
+        arn: &'a str,
+        check: &'a HealthCheck,
+        grpc: bool,
+    },
+    SetAttributes {
+        arn: &'a str,
+        attributes: &'a Tags,
+    },
+    TagGroup {
+        arn: &'a str,
+        tags: &'a Tags,
+    },
+    /// Removes `lbsync:stack` and `lbsync:binding`.
+    UntagGroup {
+        arn: &'a str,
+    },
+    DeleteGroup {
+        arn: &'a str,
+    },
+    Register {
+        arn: &'a str,
+        targets: Vec<ZonedTarget>,
+    },
+    Deregister {
+        arn: &'a str,
+        targets: Vec<ZonedTarget>,
+    },
+    /// Each rule comes with its description, and is tagged `lbsync:stack` = `owner`.
+    Authorize {
+        group: &'a SecurityGroupId,
+        direction: Direction,
+        rules: Vec<(&'a Rule, &'a str)>,
+        owner: &'a str,
+    },
+    Revoke {
+        group: &'a SecurityGroupId,
+        direction: Direction,
+        ids: Vec<&'a RuleId>,
+    },
+    /// Removes `lbsync:stack`.
+    UntagRules {
+        ids: Vec<&'a RuleId>,
+    },
+    CompleteHook {
+        group: &'a str,
+        hook: &'a str,
+        instance: &'a InstanceId,
+    },
+    Heartbeat {
+        group: &'a str,
+        hook: &'a str,
+        instance: &'a InstanceId,
+    },
+}
+
+/// Listings follow every page, take any number of keys, and leave out what does not exist.
+pub trait Cloud {
+    fn now(&self) -> Timestamp;
+
+    /// From this moment on, calls fail with [`FaultKind::OutOfTime`].
+    fn stop_at(&self, cutoff: Timestamp);
+
+    /// The criteria hold at most 200 values. The answer may hold more than matches them.
+    async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
+    async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>>;
+    async fn scaling_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>>;
+    async fn lifecycles(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<BTreeMap<InstanceId, Lifecycle>>;
+    /// A name that exists but has no address of the family gives an empty list.
+    async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>>;
+
+    async fn target_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>>;
+    async fn targets(&self, scope: &Scope, arn: &str) -> Lookup<Targets>;
+    async fn attributes(&self, scope: &Scope, arn: &str) -> Lookup<Tags>;
+    async fn group_tags(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Tags>>;
+    async fn balancers(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>>;
+
+    async fn subnets(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Subnet>>>;
+    async fn blocks(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Cidr>>>;
+    async fn zone_ids(&self, scope: &Scope) -> Lookup<BTreeMap<Zone, String>>;
+    async fn security_groups(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>>;
+    async fn rules(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, Rules>>;
+
+    /// Returns the ARN. AWS also answers so for a group that was already there, whoever made it.
+    async fn create_group(&self, scope: &Scope, group: &NewGroup, tags: &Tags) -> Lookup<String>;
+    async fn write(&self, scope: &Scope, write: Write<'_>) -> Lookup<()>;
+}

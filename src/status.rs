@@ -1,0 +1,247 @@
+//! What users are told: status, changes and history. Programs read these as JSON, so fields only get added.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Name, SecurityGroupId, Zone};
+use crate::rule::Rule;
+use crate::snapshot::Health;
+use crate::state::is_default;
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub name: Name,
+    pub phase: Phase,
+    /// When it entered this phase.
+    pub since: Option<Time>,
+    pub problems: Vec<Problem>,
+    pub zones: BTreeMap<String, BTreeMap<Zone, ZoneState>>,
+    pub waits: Vec<Wait>,
+    pub held: Vec<Hold>,
+    pub target_groups: Vec<GroupStatus>,
+    pub rules: Vec<RuleStatus>,
+    /// Of an observed binding: the first of the changes that are due.
+    #[serde(skip_serializing_if = "is_default")]
+    pub due: Vec<Change>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_until: Option<Time>,
+    /// Its item has left the table, and lbsync is still cleaning up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deleting: bool,
+}
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Invalid,
+    Paused,
+    Held,
+    Degraded,
+    Drifted,
+    Progressing,
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// Each has its entry in `docs/problems.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    AccessDenied,
+    ClientsRequired,
+    Contested,
+    ImmutableField,
+    InvalidDocument,
+    LookupFailed,
+    NotOwned,
+    PublicIngressRefused,
+    RuleQuota,
+    RuleRefused,
+    SecurityGroupAmbiguous,
+    SecurityGroupNotFound,
+    SecurityGroupUnused,
+    TargetGroupNotFound,
+    TargetQuota,
+    TargetRefused,
+    WriteFailed,
+    ZoneMismatch,
+    ZoneNotEnabled,
+    ZoneUnknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ZoneState {
+    Inactive,
+    Active,
+    NotEnabled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub reason: WaitReason,
+    pub resource: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum WaitReason {
+    Health,
+    Draining,
+    LaunchHook,
+    TerminateHook,
+    /// A rule stays for a target that is held or draining.
+    RuleInUse,
+    /// Another binding's look-up failed, and it may want what this one would remove.
+    OtherBinding,
+    /// A group is at its quota until targets finish draining.
+    Room,
+    /// A purged group is still used by a listener.
+    Listener,
+    /// The invocation's time ran out first.
+    NextRun,
+}
+
+/// One occasion on which the brake holds one thing. An approval names these, so it covers no later occasion.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Held {
+    pub resource: String,
+    pub subject: String,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    #[serde(flatten)]
+    pub held: Held,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupStatus {
+    pub name: String,
+    pub arn: Option<String>,
+    /// How many of the binding's targets are in each state.
+    pub health: BTreeMap<Health, usize>,
+    /// The first of them, those in trouble before the healthy.
+    pub targets: Vec<TargetStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetStatus {
+    pub target: String,
+    pub member: String,
+    pub zone: Option<Zone>,
+    pub health: Health,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub group: SecurityGroupId,
+    pub rule: Rule,
+    /// False where someone else's identical rule does the job.
+    pub owned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: Action,
+    pub resource: String,
+    pub subject: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[expect(clippy::enum_variant_names, reason = "these are AWS's names")]
+pub enum Action {
+    CreateTargetGroup,
+    ModifyTargetGroup,
+    Authorize,
+    Register,
+    Deregister,
+    Revoke,
+    DeleteTargetGroup,
+    CompleteLifecycleAction,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub time: Time,
+    pub trigger: Cause,
+    pub changes: Vec<Change>,
+}
+
+/// Why a binding was looked at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub events: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub caller: Option<String>,
+}
+
+impl Cause {
+    const MOST_EVENTS: usize = 10;
+
+    pub fn new(event: impl Into<String>) -> Self {
+        Self { events: vec![event.into()], caller: None }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for event in &other.events {
+            if self.events.len() < Self::MOST_EVENTS && !self.events.contains(event) {
+                self.events.push(event.clone());
+            }
+        }
+        self.caller = self.caller.take().or_else(|| other.caller.clone());
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.events.join(", "))?;
+        self.caller.iter().try_for_each(|caller| write!(f, ", by {caller}"))
+    }
+}
+
+/// One binding in the function's answer.
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    pub status: Status,
+    pub changes: Vec<Change>,
+}
+
+/// A moment, written as RFC 3339 with milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub Timestamp);
+
+crate::ids::serde_as_text!(Time);
+
+impl Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + self.0.since(Timestamp(0))).fmt(f)
+    }
+}
+
+impl std::str::FromStr for Time {
+    type Err = humantime::TimestampError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        humantime::parse_rfc3339(text).map(|time| Self(time.into()))
+    }
+}
