@@ -1,0 +1,62 @@
+//! Checks `lbsync:allow` where IAM will not: an operator's credentials may be stronger than the function's.
+
+use super::intent::Intent;
+use super::{Plan, World};
+use crate::cloud::Fault;
+use crate::ids::{ALLOW_TAG, Resource, Scope, Tags};
+use crate::settings::{Access, Settings};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TagCheck {
+    /// The function's role cannot write without the tag, so looking would waste calls.
+    LeftToIam,
+    Warn,
+    Refuse,
+}
+
+pub fn cure(settings: &Settings, resource: &Resource) -> String {
+    format!("tag {resource} with {ALLOW_TAG}={}", settings.stack)
+}
+
+pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
+    if world.tag_check == TagCheck::LeftToIam || world.settings.parameters.access != Access::Tagged {
+        return;
+    }
+    for intent in intents.iter().filter(|intent| intent.subject.active) {
+        let scaling_groups = plan.binding(intent).memory.scaling_groups.clone();
+        let named = intent.binding.iter().flat_map(|binding| binding.members()).filter_map(|selector| match &selector.source {
+            crate::binding::Source::ScalingGroup(name) => Some((&selector.scope, name)),
+            _ => None,
+        });
+        let hooked = scaling_groups.iter().map(|(scope, name)| (scope, name)).chain(named).filter(|_| intent.has_hooks());
+        let resources: std::collections::BTreeMap<_, _> =
+            (intent.group_scopes.iter().map(|(key, scope)| (Resource::TargetGroup(key.clone()), scope)))
+                .chain(intent.rule_scopes.iter().map(|(id, scope)| (Resource::SecurityGroup(id.clone()), scope)))
+                .chain(hooked.map(|(scope, name)| (Resource::ScalingGroup(name.clone()), scope)))
+                .collect();
+        for (resource, scope) in resources {
+            let allowed = tags(world, &resource, scope)
+                .map(|tags| tags.is_none_or(|tags| tags.get(ALLOW_TAG) == Some(&world.settings.stack)));
+            if allowed == Ok(false) {
+                plan.report(intent)
+                    .warnings
+                    .push(format!("the function may not write to {resource}; {}", cure(world.settings, &resource)));
+            }
+            if allowed != Ok(true) && world.tag_check == TagCheck::Refuse {
+                plan.forbidden.insert(resource);
+            }
+        }
+    }
+}
+
+/// None if the resource does not exist.
+fn tags<'a>(world: &World<'a>, resource: &Resource, scope: &Scope) -> Result<Option<&'a Tags>, &'a Fault> {
+    let view = &world.view;
+    match resource {
+        Resource::TargetGroup(key) => {
+            view.target_group(scope, key.name())?.as_ref().map(|group| view.group_tags(scope, &group.arn)).transpose()
+        }
+        Resource::SecurityGroup(id) => Ok(view.security_group(scope, id)?.as_ref().map(|group| &group.tags)),
+        Resource::ScalingGroup(name) => Ok(view.scaling_group(scope, name)?.as_ref().map(|group| &group.tags)),
+    }
+}

@@ -1,0 +1,176 @@
+//! One binding's result: its status, what it keeps in the state table, and when to look again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::intent::Stance;
+use super::report::Report;
+use super::{BindingPlan, Input, Step, Subject, contest};
+use crate::ids::{Name, Resource};
+use crate::state::{Directive, Ledgers, Memory, Record, Route};
+use crate::status::{Cause, Change, GroupStatus, Phase, Reason, Status, Time, WaitReason, ZoneState};
+use crate::time::Timestamp;
+
+const FIRST_FOLLOW_UP: Duration = Duration::from_secs(5);
+const HOOK_FOLLOW_UP: Duration = Duration::from_secs(10);
+/// The most targets, rules or due changes that a status lists.
+const MOST_LISTED: usize = 200;
+
+/// Why this run looked at a binding.
+#[derive(Clone, Debug, Default)]
+pub struct Occasion {
+    pub cause: Cause,
+    pub is_follow_up: bool,
+}
+
+pub struct Conclusion {
+    pub status: Status,
+    /// What was done; or, for an observed binding or a preview, what is due.
+    pub changes: Vec<Change>,
+    pub applied: bool,
+    /// None once a deleted binding has nothing left to report.
+    pub record: Option<Record>,
+    /// None once a deleted binding owns nothing.
+    pub kept: Option<(Memory, Route)>,
+    pub follow_up: Option<Duration>,
+    /// The invocation's time ran out before its work did.
+    pub cut_short: bool,
+}
+
+pub struct Concluder<'a> {
+    pub input: Input<'a>,
+    pub name: &'a Name,
+    pub subject: &'a Subject,
+    pub occasion: &'a Occasion,
+    pub ledgers: &'a Ledgers,
+    pub filling: &'a BTreeSet<Resource>,
+    pub preview: bool,
+}
+
+impl Concluder<'_> {
+    pub fn conclude(&self, binding: BindingPlan, done: &[&Step]) -> Conclusion {
+        let BindingPlan { mut memory, mut route, named, stance, mut report, poll } = binding;
+        let (now, previous) = (self.input.now, self.subject.record.as_ref());
+        let applied = !self.preview && stance != Stance::Observe;
+        let changes = if stance == Stance::Observe {
+            std::mem::take(&mut report.due)
+        } else {
+            done.iter().filter_map(|step| step.change()).collect()
+        };
+        let earlier = previous.filter(|record| record.digest == route.digest).map(|record| record.repairs.as_slice());
+        let repairs = contest::track(earlier, if applied { done } else { &[] }, &self.occasion.cause, now, &mut report);
+
+        self.prune(&named, &mut memory, &mut route);
+        let status = self.status(stance, &mut report, &route, if applied { &[] } else { &changes });
+        let waiting = !status.waits.is_empty() || report.retry;
+        let idle = previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
+        let attempts = if waiting && (changes.is_empty() || !applied) { idle.min(20) } else { 0 };
+
+        let sweep = self.input.settings.parameters.sweep();
+        let at_hook = status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
+        let resumption = self.paused_until().map(|until| until.since(now) + Duration::from_secs(1)).filter(|rest| *rest <= sweep);
+        let next_looks = [
+            (at_hook && stance != Stance::Observe).then_some(HOOK_FOLLOW_UP),
+            (waiting && !matches!(status.phase, Phase::Paused | Phase::Invalid | Phase::Drifted))
+                .then(|| (FIRST_FOLLOW_UP * (1 << attempts)).min(sweep)),
+            poll.filter(|_| matches!(stance, Stance::Enforce | Stance::Observe)),
+            resumption,
+        ];
+
+        let finished = status.deleting && route.groups.is_empty() && route.security_groups.is_empty();
+        // A deleted binding may keep claims that wait out a lagging read. That is nothing to show.
+        let shown = !status.deleting || (!finished && status.phase != Phase::Ready);
+        let record = Record { digest: route.digest, status: status.clone(), attempts, hooks_done: report.hooks_done, repairs };
+        Conclusion {
+            status,
+            changes,
+            applied,
+            record: shown.then_some(record),
+            kept: (!finished).then_some((memory, route)),
+            follow_up: next_looks.into_iter().flatten().min().filter(|_| !finished),
+            cut_short: report.out_of_time,
+        }
+    }
+
+    fn paused_until(&self) -> Option<Timestamp> {
+        self.input.directives.pause(self.name).map(Directive::until)
+    }
+
+    fn status(&self, stance: Stance, report: &mut Report, route: &Route, due: &[Change]) -> Status {
+        let previous = self.subject.record.as_ref().map(|record| &record.status);
+        let (problems, waits) = (report.problems(), report.waits());
+        // Rules that are held only follow their targets, if those have replacements on the way.
+        let targets_held: Vec<_> = report
+            .holds
+            .iter()
+            .map(|(resource, _)| resource)
+            .filter(|resource| matches!(resource, Resource::TargetGroup(_)))
+            .collect();
+        let making_room = waits.iter().any(|wait| wait.reason == WaitReason::Room);
+        let swapping =
+            !targets_held.is_empty() && (making_room || targets_held.iter().all(|resource| self.filling.contains(resource)));
+        let phase = match stance {
+            Stance::Invalid => Phase::Invalid,
+            Stance::Paused => Phase::Paused,
+            _ if !report.holds.is_empty() && !swapping => Phase::Held,
+            _ if !problems.is_empty() => Phase::Degraded,
+            _ if !due.is_empty() => Phase::Drifted,
+            _ if !waits.is_empty() || swapping => Phase::Progressing,
+            _ => Phase::Ready,
+        };
+
+        let mut zones = std::mem::take(&mut report.zones);
+        let unsure = stance == Stance::Invalid || problems.iter().any(|problem| problem.reason == Reason::LookupFailed);
+        for (group, before) in previous.into_iter().flat_map(|status| &status.zones) {
+            let Some(states) = (if unsure { Some(zones.entry(group.clone()).or_default()) } else { zones.get_mut(group) }) else {
+                continue;
+            };
+            for (zone, state) in before {
+                states.entry(zone.clone()).or_insert(if unsure { *state } else { ZoneState::Inactive });
+            }
+        }
+
+        let target_groups = route.groups.keys().map(|key| {
+            let mut targets: Vec<_> = report.targets.remove(key).unwrap_or_default().into_values().collect();
+            let mut health = BTreeMap::new();
+            for target in &targets {
+                *health.entry(target.health).or_default() += 1;
+            }
+            targets.sort_by_key(|target| target.health);
+            targets.truncate(MOST_LISTED);
+            GroupStatus {
+                name: key.name().into(),
+                arn: self.ledgers.groups.get(key).and_then(|ledger| ledger.arn.clone()),
+                health,
+                targets,
+            }
+        });
+        let target_groups = target_groups.collect();
+        report.rules.sort_by(|a, b| (&a.group, &a.rule).cmp(&(&b.group, &b.rule)));
+        report.rules.dedup();
+        Status {
+            name: self.name.clone(),
+            phase,
+            since: previous.filter(|status| status.phase == phase).and_then(|status| status.since).or(Some(Time(self.input.now))),
+            problems,
+            zones,
+            waits,
+            held: report.holds.drain(..).map(|(_, hold)| hold).collect(),
+            target_groups,
+            rules: report.rules.drain(..).take(MOST_LISTED).collect(),
+            due: due.iter().filter(|_| !self.preview).take(MOST_LISTED).cloned().collect(),
+            warnings: std::mem::take(&mut report.warnings),
+            paused_until: self.paused_until().filter(|until| *until != Timestamp::NEVER).map(Time),
+            deleting: self.subject.spec.is_none(),
+        }
+    }
+
+    /// Forgets the places where the binding has no stake left.
+    fn prune(&self, named: &BTreeSet<Resource>, memory: &mut Memory, route: &mut Route) {
+        let owns_in = |key: &_| self.ledgers.groups.get(key).is_some_and(|ledger| ledger.concerns(self.name));
+        let claims_in = |id: &_| self.ledgers.rules.get(id).is_some_and(|ledger| ledger.claims.contains_key(self.name));
+        route.groups.retain(|key, _| named.contains(&Resource::TargetGroup(key.clone())) || owns_in(key));
+        route.security_groups.retain(|id, _| named.contains(&Resource::SecurityGroup(id.clone())) || claims_in(id));
+        memory.placed.retain(|id, members| claims_in(id) && !members.is_empty());
+    }
+}
