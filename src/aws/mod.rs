@@ -1,0 +1,189 @@
+//! The cloud on AWS: the only place with the EC2, ELB and Auto Scaling SDKs. It decides nothing.
+
+mod dns;
+mod ec2;
+mod elb;
+mod fault;
+mod pace;
+mod scaling;
+mod session;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_sdk_ec2::config::{Region, SharedCredentialsProvider};
+pub use fault::classify;
+use pace::Pace;
+use session::Session;
+pub use session::{CONNECT_TIMEOUT, account, load_config};
+
+use crate::binding::{Criteria, NewGroup};
+use crate::cloud::{Cloud, Fault, FaultKind, Lookup, Write};
+use crate::ids::{InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
+use crate::rule::Cidr;
+use crate::settings::{Access, Settings};
+use crate::snapshot::{
+    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+};
+use crate::time::Timestamp;
+
+pub struct Aws {
+    config: SdkConfig,
+    settings: Settings,
+    cutoff: Rc<Cell<Timestamp>>,
+    /// Kept for the life of the process, and with each its assumed credentials.
+    sessions: RefCell<BTreeMap<Scope, Rc<Session>>>,
+    paces: RefCell<BTreeMap<(String, String), Rc<Pace>>>,
+}
+
+impl Aws {
+    pub fn new(config: &SdkConfig, settings: &Settings) -> Self {
+        let cutoff = Rc::new(Cell::new(Timestamp::NEVER));
+        Self {
+            config: config.clone(),
+            settings: settings.clone(),
+            cutoff,
+            sessions: RefCell::default(),
+            paces: RefCell::default(),
+        }
+    }
+
+    async fn at(&self, scope: &Scope) -> Lookup<Rc<Session>> {
+        let (account, region) = self.settings.place(scope);
+        let at_home = scope.role.is_none() && region == self.settings.region;
+        let scope = if at_home { &Scope::HOME } else { scope };
+        if let Some(session) = self.sessions.borrow().get(scope) {
+            return Ok(session.clone());
+        }
+        let mut config = self.config.to_builder().region(Region::new(region.to_owned()));
+        if let Some(role) = scope.role.as_deref() {
+            self.check_allowed(role)?;
+            let mut provider = AssumeRoleProvider::builder(role).session_name("lbsync").configure(&self.config);
+            if let Some(id) = scope.external_id.as_deref() {
+                provider = provider.external_id(id);
+            }
+            config = config.credentials_provider(SharedCredentialsProvider::new(Box::pin(provider.build()).await));
+        }
+        let pace = self.paces.borrow_mut().entry((account.into(), region.into())).or_default().clone();
+        let session = Rc::new(Session::new(config.build(), scope.role.clone(), pace, self.cutoff.clone()));
+        Ok(self.sessions.borrow_mut().entry(scope.clone()).or_insert(session).clone())
+    }
+
+    fn check_allowed(&self, role: &str) -> Lookup<()> {
+        let parameters = &self.settings.parameters;
+        let why = match parameters.access {
+            _ if !parameters.allowed_roles.contains(role) => {
+                "is not in the stack's AllowedRoles; add it there, or correct the binding"
+            }
+            Access::ReadOnly => "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`",
+            Access::Tagged | Access::Account => return Ok(()),
+        };
+        Err(Fault::new(FaultKind::RoleNotAllowed, format!("the role {role} {why}")))
+    }
+
+    pub async fn all_scaling_groups(&self, scope: &Scope) -> Lookup<Vec<(String, ScalingGroup)>> {
+        self.at(scope).await?.list_scaling_groups(None).await
+    }
+
+    /// Each hook's name, and whether it is a launch hook.
+    pub async fn lifecycle_hooks(&self, scope: &Scope, group: &str) -> Lookup<BTreeMap<String, bool>> {
+        self.at(scope).await?.lifecycle_hooks(group).await
+    }
+}
+
+impl Cloud for Aws {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn stop_at(&self, cutoff: Timestamp) {
+        self.cutoff.set(cutoff);
+    }
+
+    async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>> {
+        self.at(scope).await?.instances(criteria).await
+    }
+
+    async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>> {
+        self.at(scope).await?.interfaces(criteria).await
+    }
+
+    async fn scaling_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>> {
+        self.at(scope).await?.scaling_groups(names).await
+    }
+
+    async fn lifecycles(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
+        self.at(scope).await?.lifecycles(ids).await
+    }
+
+    async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
+        Box::pin(dns::resolve(question, patience.min(self.cutoff.get().since(Timestamp::now())))).await
+    }
+
+    async fn target_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>> {
+        self.at(scope).await?.target_groups(names).await
+    }
+
+    async fn targets(&self, scope: &Scope, arn: &str) -> Lookup<Targets> {
+        self.at(scope).await?.targets(arn).await
+    }
+
+    async fn attributes(&self, scope: &Scope, arn: &str) -> Lookup<Tags> {
+        self.at(scope).await?.attributes(arn).await
+    }
+
+    async fn group_tags(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Tags>> {
+        self.at(scope).await?.group_tags(arns).await
+    }
+
+    async fn balancers(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>> {
+        self.at(scope).await?.balancers(arns).await
+    }
+
+    async fn subnets(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Subnet>>> {
+        self.at(scope).await?.subnets(vpcs).await
+    }
+
+    async fn blocks(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Cidr>>> {
+        self.at(scope).await?.blocks(vpcs).await
+    }
+
+    async fn zone_ids(&self, scope: &Scope) -> Lookup<BTreeMap<Zone, String>> {
+        self.at(scope).await?.zone_ids().await
+    }
+
+    async fn security_groups(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
+        self.at(scope).await?.security_groups(ids).await
+    }
+
+    async fn rules(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, Rules>> {
+        self.at(scope).await?.rules(ids).await
+    }
+
+    async fn create_group(&self, scope: &Scope, group: &NewGroup, tags: &Tags) -> Lookup<String> {
+        self.at(scope).await?.create_group(group, tags).await
+    }
+
+    async fn write(&self, scope: &Scope, write: Write<'_>) -> Lookup<()> {
+        let session = self.at(scope).await?;
+        match write {
+            Write::SetHealthCheck { arn, check, grpc } => session.set_health_check(arn, check, grpc).await,
+            Write::SetAttributes { arn, attributes } => session.set_attributes(arn, attributes).await,
+            Write::TagGroup { arn, tags } => session.tag_group(arn, tags).await,
+            Write::UntagGroup { arn } => session.untag_group(arn).await,
+            Write::DeleteGroup { arn } => session.delete_group(arn).await,
+            Write::Register { arn, targets } => session.register(arn, &targets).await,
+            Write::Deregister { arn, targets } => session.deregister(arn, &targets).await,
+            Write::Authorize { group, direction, rules, owner } => session.authorize(group, direction, &rules, owner).await,
+            Write::Revoke { group, direction, ids } => session.revoke(group, direction, &ids).await,
+            Write::UntagRules { ids } => session.untag_rules(&ids).await,
+            Write::CompleteHook { group, hook, instance } => session.complete_hook(group, hook, instance).await,
+            Write::Heartbeat { group, hook, instance } => session.heartbeat(group, hook, instance).await,
+        }
+    }
+}

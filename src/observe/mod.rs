@@ -1,0 +1,117 @@
+//! Fetches what the planner asked for: batched across bindings, and all at once.
+
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::join;
+
+use crate::cloud::{Cloud, Fault, FaultKind, Lookup};
+use crate::ids::Scope;
+use crate::snapshot::{Instance, Interface, Lifecycle, Needs, Site, SiteNeeds, Snapshot};
+
+/// Every need gets an entry, if only a fault, so that asking again makes progress.
+pub async fn observe(cloud: &impl Cloud, needs: &Needs, dns_patience: Duration) -> Snapshot {
+    let sites = needs.iter().map(async |(scope, needs)| (scope.clone(), site(cloud, scope, needs, dns_patience).await));
+    Snapshot(join_all(sites).await.into_iter().collect())
+}
+
+async fn site(cloud: &impl Cloud, scope: &Scope, needs: &SiteNeeds, dns_patience: Duration) -> Site {
+    // The members come first: they take longest, and ELB's calls queue for their pace.
+    let (
+        (instances_matching, instance),
+        (interfaces_matching, interface),
+        scaling_group,
+        mut lifecycle,
+        answer,
+        target_group,
+        balancer,
+        group_tags,
+        targets,
+        attributes,
+        rules,
+        security_group,
+        subnets,
+        blocks,
+        zone_ids,
+    ) = join!(
+        search::find(
+            &needs.instances_matching,
+            &needs.instance,
+            |found: &Instance| &found.id,
+            async |criteria| cloud.instances(scope, criteria).await
+        ),
+        search::find(
+            &needs.interfaces_matching,
+            &needs.interface,
+            |found: &Interface| &found.id,
+            async |criteria| cloud.interfaces(scope, criteria).await
+        ),
+        together(&needs.scaling_group, Ok, async |names| cloud.scaling_groups(scope, names).await),
+        together(&needs.lifecycle, Ok, async |ids| cloud.lifecycles(scope, ids).await),
+        each(&needs.answer, async |question| cloud.resolve(question, dns_patience).await),
+        together(&needs.target_group, Ok, async |names| cloud.target_groups(scope, names).await),
+        together(&needs.balancer, Ok, async |arns| cloud.balancers(scope, arns).await),
+        together(&needs.group_tags, required, async |arns| cloud.group_tags(scope, arns).await),
+        each(&needs.targets, async |arn| cloud.targets(scope, arn).await),
+        each(&needs.attributes, async |arn| cloud.attributes(scope, arn).await),
+        together(&needs.rules, or_empty, async |ids| cloud.rules(scope, ids).await),
+        together(&needs.security_group, Ok, async |ids| cloud.security_groups(scope, ids).await),
+        together(&needs.subnets, or_empty, async |vpcs| cloud.subnets(scope, vpcs).await),
+        together(&needs.blocks, required, async |vpcs| cloud.blocks(scope, vpcs).await),
+        each(&needs.zone_ids, async |()| cloud.zone_ids(scope).await),
+    );
+    for (name, group) in &scaling_group {
+        for (id, state) in group.iter().flatten().flat_map(|group| &group.instances) {
+            lifecycle.insert(id.clone(), Ok(Some(Lifecycle { group: name.clone(), state: state.clone() })));
+        }
+    }
+    Site {
+        instances_matching,
+        instance,
+        interfaces_matching,
+        interface,
+        scaling_group,
+        lifecycle,
+        answer,
+        targets,
+        rules,
+        target_group,
+        attributes,
+        group_tags,
+        balancer,
+        subnets,
+        blocks,
+        security_group,
+        zone_ids,
+    }
+}
+
+/// One listing for all the keys. `fact` says what it means that a key is not in the answer.
+async fn together<K: Ord + Clone, V, F>(
+    keys: &BTreeSet<K>,
+    fact: impl Fn(Option<V>) -> Lookup<F>,
+    list: impl AsyncFnOnce(&[K]) -> Lookup<BTreeMap<K, V>>,
+) -> BTreeMap<K, Lookup<F>> {
+    if keys.is_empty() {
+        return BTreeMap::new();
+    }
+    let mut found = list(&keys.iter().cloned().collect::<Vec<_>>()).await;
+    let mut take = |key| found.as_mut().map_err(|fault| fault.clone()).and_then(|found| fact(found.remove(key)));
+    keys.iter().map(|key| (key.clone(), take(key))).collect()
+}
+
+async fn each<K: Ord + Clone, V>(keys: &BTreeSet<K>, read: impl AsyncFn(&K) -> Lookup<V>) -> BTreeMap<K, Lookup<V>> {
+    join_all(keys.iter().map(async |key| (key.clone(), read(key).await))).await.into_iter().collect()
+}
+
+fn required<V>(found: Option<V>) -> Lookup<V> {
+    found.ok_or_else(|| Fault::new(FaultKind::Refused, "AWS no longer lists it"))
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "`together` takes this shape")]
+fn or_empty<V: Default>(found: Option<V>) -> Lookup<V> {
+    Ok(found.unwrap_or_default())
+}
