@@ -1,0 +1,158 @@
+//! Every binding's document and route, kept between invocations and checked against the epoch.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use futures::try_join;
+
+use crate::binding::Binding;
+use crate::ids::{GroupKey, Name, Resource};
+use crate::plan::Spec;
+use crate::settings::Settings;
+use crate::state::{Epoch, Route};
+use crate::store::{Items, ONLY, Store, Stored};
+
+#[derive(Default)]
+pub struct Catalog {
+    loaded: bool,
+    epoch: Option<Epoch>,
+    specs: BTreeMap<Name, Rc<Spec>>,
+    routes: BTreeMap<Name, Route>,
+    by_group: OnceCell<BTreeMap<GroupKey, Vec<Name>>>,
+}
+
+impl Catalog {
+    /// Trusts nothing that it has.
+    pub async fn load_all(&mut self, store: &impl Store) -> Stored<()> {
+        // The epoch is read first, so that a change made during the reading leaves the catalog marked stale.
+        let epoch = store.read(ONLY).await?;
+        let (mut texts, routes) = try_join!(store.specs(None), store.read_all())?;
+        for name in self.specs.keys().chain(texts.keys()).cloned().collect::<BTreeSet<_>>() {
+            self.set_spec(&name, texts.remove(&name));
+        }
+        (self.loaded, self.epoch, self.routes, self.by_group) = (true, epoch, routes, OnceCell::new());
+        Ok(())
+    }
+
+    /// Catches up with the stored epoch, reading only the documents that other invocations saw change.
+    pub async fn catch_up(&mut self, store: &impl Store, epoch: Option<Epoch>) -> Stored<()> {
+        if !self.loaded || epoch.is_none() {
+            return self.load_all(store).await;
+        }
+        if epoch != self.epoch {
+            (self.routes, self.by_group) = (store.read_all().await?, OnceCell::new());
+            let differs = |name: &&Name| {
+                self.specs.get(*name).map(|spec| spec.digest) != self.routes.get(*name).and_then(|route| route.digest)
+            };
+            let changed: Vec<_> = self.names().into_iter().filter(differs).cloned().collect();
+            let mut texts = store.specs(Some(&changed)).await?;
+            for name in &changed {
+                self.set_spec(name, texts.remove(name));
+            }
+            self.epoch = epoch;
+        }
+        Ok(())
+    }
+
+    /// Tells the other invocations that a route changed. This catalog stays good unless one of them got in between.
+    pub async fn announce(&mut self, store: &impl Store) -> Stored<()> {
+        let (known, new) = (self.epoch.take(), Epoch(fastrand::u64(..)));
+        let replaced = store.replace_epoch(new).await?;
+        self.epoch = (replaced == known).then_some(new);
+        Ok(())
+    }
+
+    pub fn set_spec(&mut self, name: &Name, text: Option<String>) {
+        if self.specs.get(name).map(|spec| &spec.text) != text.as_ref() {
+            self.by_group.take();
+            match text {
+                Some(text) => self.specs.insert(name.clone(), Spec::read(name, text)),
+                None => self.specs.remove(name),
+            };
+        }
+    }
+
+    pub fn set_route(&mut self, name: &Name, route: Option<Route>) {
+        let unnamed = |route: &Route| {
+            !route
+                .groups
+                .keys()
+                .all(|key| self.by_group.get().and_then(|index| index.get(key)).is_some_and(|names| names.contains(name)))
+        };
+        if route.as_ref().is_none_or(unnamed)
+            || self.routes.get(name).is_some_and(|old| route.as_ref().is_some_and(|new| old.groups != new.groups))
+        {
+            self.by_group.take();
+        }
+        match route {
+            Some(route) => self.routes.insert(name.clone(), route),
+            None => self.routes.remove(name),
+        };
+    }
+
+    /// Stored bindings, and deleted ones that still own something.
+    pub fn names(&self) -> BTreeSet<&Name> {
+        self.specs.keys().chain(self.routes.keys()).collect()
+    }
+
+    pub fn spec(&self, name: &Name) -> Option<&Rc<Spec>> {
+        self.specs.get(name)
+    }
+
+    pub fn route(&self, name: &Name) -> Option<&Route> {
+        self.routes.get(name)
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = (&Name, &Spec)> {
+        self.specs.iter().map(|(name, spec)| (name, &**spec))
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = (&Name, &Binding)> {
+        self.specs().filter_map(|(name, spec)| Some((name, spec.binding.as_ref().ok()?)))
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = (&Name, &Route)> {
+        self.routes.iter()
+    }
+
+    /// What a binding names or has been to, as far as is known before anything is read.
+    pub fn resources(&self, name: &Name, settings: &Settings) -> BTreeSet<Resource> {
+        let binding = self.specs.get(name).and_then(|spec| spec.binding.as_ref().ok());
+        let groups =
+            binding.iter().flat_map(|binding| binding.target_groups()).map(|entry| Resource::TargetGroup(entry.key(settings)));
+        let listed =
+            binding.iter().flat_map(|binding| &binding.security_groups).map(|listed| Resource::SecurityGroup(listed.id.clone()));
+        groups.chain(listed).chain(self.routes.get(name).into_iter().flat_map(Route::resources)).collect()
+    }
+
+    pub fn users_of(&self, key: &GroupKey, settings: &Settings) -> &[Name] {
+        let index = self.by_group.get_or_init(|| {
+            let mut index = BTreeMap::<_, Vec<_>>::new();
+            for name in self.names() {
+                self.groups(name, settings).for_each(|key| index.entry(key).or_default().push(name.clone()));
+            }
+            index
+        });
+        index.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    fn groups(&self, name: &Name, settings: &Settings) -> impl Iterator<Item = GroupKey> + use<> {
+        self.resources(name, settings)
+            .into_iter()
+            .filter_map(|resource| if let Resource::TargetGroup(key) = resource { Some(key) } else { None })
+    }
+
+    /// The bindings, and all that share a target group with any of them. These are always planned together.
+    pub fn with_sharers<'a>(&self, names: impl IntoIterator<Item = &'a Name>, settings: &Settings) -> BTreeSet<Name> {
+        let (mut all, mut visited) = (BTreeSet::new(), BTreeSet::new());
+        let mut pending: Vec<_> = names.into_iter().cloned().collect();
+        while let Some(name) = pending.pop() {
+            for key in self.groups(&name, settings).filter(|key| visited.insert(key.clone())) {
+                pending.extend_from_slice(self.users_of(&key, settings));
+            }
+            all.insert(name);
+        }
+        all
+    }
+}

@@ -1,0 +1,107 @@
+//! Writes to the state table, in the order that lets a run be killed after any of them.
+//!
+//! A route names a resource before that resource's ledger names the binding, and stops naming it only afterwards.
+//! A ledger names a target or a rule before AWS is asked for it. So whatever AWS holds can be found again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use futures::try_join;
+
+use super::batch::Batch;
+use crate::cloud::Cloud;
+use crate::ids::Name;
+use crate::plan::{Conclusion, Plan};
+use crate::state::{Directive, Ledgers, Memory, Route, is_default};
+use crate::status::{HistoryEntry, Time};
+use crate::store::{Item, Items, Store, Stored};
+
+fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
+    value.filter(|value| !is_default(*value))
+}
+
+impl<C: Cloud, S: Store> Batch<'_, C, S> {
+    pub async fn record_intent(&mut self, plan: &Plan) -> Stored<()> {
+        let catalog = &self.context.catalog;
+        let reaches_further = |name: &Name, route: &Route| {
+            catalog.route(name).is_none_or(|old| {
+                route.groups.iter().any(|(key, scope)| old.groups.get(key) != Some(scope))
+                    || route.security_groups.iter().any(|(id, scope)| old.security_groups.get(id) != Some(scope))
+            })
+        };
+        let grown = plan.bindings.iter().filter(|(name, binding)| reaches_further(name, &binding.route));
+        self.record_routes(grown.map(|(name, binding)| (name, Some(&binding.route))).collect()).await?;
+        if plan.steps.is_empty() {
+            return Ok(());
+        }
+        let memories = plan.bindings.iter().map(|(name, binding)| (name, Some(&binding.memory)));
+        try_join!(self.record_ledgers(&plan.ledgers), self.record_memories(memories.clone()))?;
+        self.written = Some(plan.ledgers.clone());
+        for (name, binding) in &plan.bindings {
+            self.subjects.entry(name.clone()).and_modify(|subject| subject.memory.clone_from(&binding.memory));
+        }
+        Ok(())
+    }
+
+    pub async fn record_results(
+        &mut self,
+        ledgers: &Ledgers,
+        conclusions: &BTreeMap<Name, Conclusion>,
+        mut spent: BTreeSet<String>,
+    ) -> Stored<()> {
+        let store = &self.context.store;
+        let records = conclusions.iter().map(|(name, conclusion)| {
+            store.update(name, self.subjects.get(name).and_then(|subject| subject.record.as_ref()), conclusion.record.as_ref())
+        });
+        let history = conclusions.iter().filter(|(_, conclusion)| conclusion.applied && !conclusion.changes.is_empty()).map(async |(name, conclusion)| {
+            let trigger = self.agenda.occasions.get(name).map_or_else(|| crate::status::Cause::new("a related binding's run"), |occasion| occasion.cause.clone());
+            for change in &conclusion.changes {
+                tracing::info!(binding = &**name, action = ?change.action, resource = change.resource, subject = change.subject, reason = change.reason, "changed");
+            }
+            store.add_history(name, &HistoryEntry { time: Time(self.now), trigger, changes: conclusion.changes.clone() }).await
+        });
+        try_join!(self.record_ledgers(ledgers), try_join_all(records), try_join_all(history))?;
+        self.record_memories(
+            conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(memory, _)| memory))),
+        )
+        .await?;
+
+        for (name, conclusion) in conclusions {
+            // The memory now says that it is being purged, and a new binding of that name must inherit nothing.
+            let purge = self.directives.purge(name).filter(|_| conclusion.status.deleting);
+            spent.extend(
+                purge.into_iter().chain(self.directives.pause(name).filter(|_| conclusion.kept.is_none())).map(Directive::key),
+            );
+        }
+        try_join_all(spent.iter().map(async |key| store.delete(&<Directive as Item>::key(key)).await)).await?;
+        self.record_routes(
+            conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route))).collect(),
+        )
+        .await
+    }
+
+    async fn record_ledgers(&self, new: &Ledgers) -> Stored<()> {
+        let (store, old) = (&self.context.store, self.written.as_ref().unwrap_or(&self.ledgers));
+        let groups = new.groups.iter().map(|(key, ledger)| store.update(key, stored(old.groups.get(key)), stored(Some(ledger))));
+        let rules = new.rules.iter().map(|(id, ledger)| store.update(id, stored(old.rules.get(id)), stored(Some(ledger))));
+        try_join!(try_join_all(groups), try_join_all(rules)).map(drop)
+    }
+
+    async fn record_memories<'m>(&self, memories: impl Iterator<Item = (&'m Name, Option<&'m Memory>)>) -> Stored<()> {
+        let old = |name| stored(self.subjects.get(name).map(|subject| &subject.memory));
+        try_join_all(memories.map(|(name, memory)| self.context.store.update(name, old(name), stored(memory)))).await.map(drop)
+    }
+
+    async fn record_routes(&mut self, mut routes: Vec<(&Name, Option<&Route>)>) -> Stored<()> {
+        let (store, catalog) = (&self.context.store, &mut self.context.catalog);
+        routes.retain(|(name, route)| catalog.route(name) != *route);
+        if routes.is_empty() {
+            return Ok(());
+        }
+        try_join_all(routes.iter().map(|(name, route)| store.update(name, catalog.route(name), *route))).await?;
+        for (name, route) in routes {
+            catalog.set_route(name, route.cloned());
+        }
+        catalog.announce(store).await
+    }
+}

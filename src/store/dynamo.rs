@@ -1,0 +1,292 @@
+//! The store on DynamoDB and SQS.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::types::{AttributeValue, Delete, KeysAndAttributes, Put, ReturnValue, TransactWriteItem};
+use aws_sdk_sqs::types::QueueAttributeName;
+use futures::future::try_join_all;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::envelope::{Envelope, FORMAT};
+use super::{Item, Key, Store, StoreError, Stored, encode};
+use crate::aws::classify;
+use crate::cloud::{Fault, FaultKind};
+use crate::ids::Name;
+use crate::state::Directive;
+use crate::time::Timestamp;
+use crate::trigger::could_be_name;
+
+type Attributes = HashMap<String, AttributeValue>;
+
+pub struct Dynamo {
+    tables: aws_sdk_dynamodb::Client,
+    queues: aws_sdk_sqs::Client,
+    stack: String,
+    bindings: String,
+    state: String,
+    queue_url: OnceCell<String>,
+    in_flight: Semaphore,
+}
+
+impl Dynamo {
+    /// Without the queue's URL, it is looked up by name when first needed.
+    pub fn new(config: &SdkConfig, stack: &str, queue_url: Option<String>) -> Self {
+        // A call must fit the last tenth of an invocation, in which results are recorded.
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(crate::aws::CONNECT_TIMEOUT)
+            .operation_attempt_timeout(Duration::from_secs(5));
+        let config = config.to_builder().timeout_config(timeouts.operation_timeout(Duration::from_secs(10)).build()).build();
+        Self {
+            tables: aws_sdk_dynamodb::Client::new(&config),
+            queues: aws_sdk_sqs::Client::new(&config),
+            stack: stack.into(),
+            bindings: format!("{stack}-bindings"),
+            state: format!("{stack}-state"),
+            queue_url: OnceCell::new_with(queue_url),
+            in_flight: Semaphore::new(16),
+        }
+    }
+
+    async fn call<T, E, R>(
+        &self,
+        verb: &str,
+        resource: &str,
+        request: impl Future<Output = Result<T, SdkError<E, R>>>,
+    ) -> Stored<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        R: std::fmt::Debug,
+    {
+        let _turn = self.in_flight.acquire().await;
+        request.await.map_err(|error| match error.code() {
+            Some("ResourceNotFoundException") => StoreError::Missing(format!("the table {resource}")),
+            Some("AWS.SimpleQueueService.NonExistentQueue" | "QueueDoesNotExist") => {
+                StoreError::Missing(format!("the queue {resource}"))
+            }
+            _ => StoreError::Call { action: format!("{verb} {resource}"), fault: classify(&error) },
+        })
+    }
+
+    /// Keys that DynamoDB leaves unprocessed are not missing items, so they are asked for again.
+    async fn batch_get(&self, table: &str, keys: Vec<Attributes>) -> Stored<Vec<Attributes>> {
+        let chunks = keys.chunks(100).map(async |chunk| {
+            let (mut found, mut keys) = (Vec::new(), chunk.to_vec());
+            let mut stalls = 0;
+            while stalls < 7 {
+                let request =
+                    KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build().expect("the keys are set");
+                let reply =
+                    self.call("read", table, Box::pin(self.tables.batch_get_item().request_items(table, request).send())).await?;
+                let items: Vec<_> = reply.responses.into_iter().flatten().flat_map(|(_, items)| items).collect();
+                stalls += u32::from(items.is_empty());
+                found.extend(items);
+                keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, rest)| rest.keys).collect();
+                if keys.is_empty() {
+                    return Ok(found);
+                }
+                tokio::time::sleep(Duration::from_millis(25 << stalls)).await;
+            }
+            Err(StoreError::Call {
+                action: format!("read {table}"),
+                fault: Fault::new(FaultKind::Transient, "DynamoDB keeps leaving keys unprocessed"),
+            })
+        });
+        Ok(try_join_all(chunks).await?.into_iter().flatten().collect())
+    }
+
+    async fn envelopes(&self, keys: &[Key]) -> Stored<Vec<Envelope>> {
+        self.batch_get(&self.state, keys.iter().map(attributes).collect()).await?.into_iter().map(envelope).collect()
+    }
+
+    async fn open(&self, heads: Vec<Envelope>) -> Stored<Vec<(Key, String)>> {
+        let mut values = Vec::new();
+        for head in heads {
+            let parts = self.envelopes(&head.part_keys()).await?;
+            values.push(head.open(parts)?);
+        }
+        Ok(values)
+    }
+
+    async fn put_item(&self, item: &Envelope) -> Stored<Option<Attributes>> {
+        let request =
+            self.tables.put_item().table_name(&self.state).set_item(Some(attributes(item))).return_values(ReturnValue::AllOld);
+        Ok(self.call("write", &self.state, Box::pin(request.send())).await?.attributes)
+    }
+
+    async fn delete_item(&self, key: &Key) -> Stored<Option<Attributes>> {
+        let request =
+            self.tables.delete_item().table_name(&self.state).set_key(Some(attributes(key))).return_values(ReturnValue::AllOld);
+        Ok(self.call("write", &self.state, Box::pin(request.send())).await?.attributes)
+    }
+
+    /// Deletes the parts of an item that was replaced, and returns its value if that was small.
+    async fn discard(&self, old: Option<Attributes>) -> Stored<Option<String>> {
+        let old = old.map(envelope).transpose()?.unwrap_or_default();
+        try_join_all(old.part_keys().iter().map(|key| self.delete_item(key))).await?;
+        Ok(old.json)
+    }
+
+    async fn queue_url(&self, suffix: &str) -> Stored<String> {
+        let name = format!("{}-{suffix}", self.stack);
+        Ok(self
+            .call("find", &name, Box::pin(self.queues.get_queue_url().queue_name(&name).send()))
+            .await?
+            .queue_url
+            .unwrap_or_default())
+    }
+
+    /// How many messages wait in the stack's queue with this suffix.
+    pub async fn queue_length(&self, suffix: &str) -> Stored<u64> {
+        let length = QueueAttributeName::ApproximateNumberOfMessages;
+        let request = self.queues.get_queue_attributes().queue_url(self.queue_url(suffix).await?).attribute_names(length.clone());
+        let reply = self.call("read", "the queue", Box::pin(request.send())).await?;
+        Ok(reply.attributes().and_then(|attributes| attributes.get(&length)?.parse().ok()).unwrap_or(0))
+    }
+
+    /// Stores the documents together, as far as a transaction goes, so that a rule can move between two of them.
+    pub async fn store_specs(&self, specs: &[(Name, String)]) -> Stored<()> {
+        const MOST_BYTES: usize = 3 << 20;
+        let (mut writes, mut bytes) = (Vec::new(), 0);
+        for (name, text) in specs {
+            if writes.len() == 100 || bytes + text.len() > MOST_BYTES {
+                self.transact(std::mem::take(&mut writes)).await?;
+                bytes = 0;
+            }
+            bytes += text.len();
+            let mut item = name_key(name);
+            item.insert("spec".into(), AttributeValue::S(text.clone()));
+            writes.push(put(&self.bindings, item));
+        }
+        self.transact(writes).await
+    }
+
+    /// Deletes the document and records whether to purge in one step, so that no run sees one without the other.
+    pub async fn delete_spec(&self, name: &Name, purge: &Directive, purging: bool) -> Stored<()> {
+        let key = <Directive as Item>::key(&purge.key());
+        let intent = if purging {
+            put(&self.state, attributes(&Envelope::seal(&key, encode(purge), purge.expires()).0))
+        } else {
+            delete(&self.state, attributes(&key))
+        };
+        self.transact(vec![intent, delete(&self.bindings, name_key(name))]).await
+    }
+
+    async fn transact(&self, writes: Vec<TransactWriteItem>) -> Stored<()> {
+        self.call("write", &self.bindings, Box::pin(self.tables.transact_write_items().set_transact_items(Some(writes)).send()))
+            .await
+            .map(drop)
+    }
+}
+
+impl Store for Dynamo {
+    async fn specs(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, String>> {
+        let items = if let Some(names) = names {
+            self.batch_get(&self.bindings, names.iter().map(name_key).collect()).await?
+        } else {
+            let pages = self.tables.scan().table_name(&self.bindings).consistent_read(true).into_paginator().items();
+            self.call("read", &self.bindings, pages.send().try_collect()).await?
+        };
+        let text = |item: &mut Attributes, key: &str| {
+            if let Some(AttributeValue::S(text)) = item.remove(key) { text } else { String::new() }
+        };
+        let specs = items.into_iter().map(|mut item| (Name::from(text(&mut item, "name").as_str()), text(&mut item, "spec")));
+        Ok(specs.filter(|(name, _)| could_be_name(name)).collect())
+    }
+
+    async fn get(&self, keys: &[Key]) -> Stored<BTreeMap<Key, String>> {
+        Ok(self.open(self.envelopes(keys).await?).await?.into_iter().collect())
+    }
+
+    async fn list(&self, partition: &str, most: usize) -> Stored<Vec<(String, String)>> {
+        let query = self.tables.query().table_name(&self.state).consistent_read(true).scan_index_forward(false);
+        let query =
+            query.key_condition_expression("pk = :pk").expression_attribute_values(":pk", AttributeValue::S(partition.into()));
+        let mut items = query.set_limit(i32::try_from(most).ok()).into_paginator().items().send();
+        let mut heads = Vec::new();
+        while heads.len() < most
+            && let Some(item) = self.call("read", &self.state, items.try_next()).await?
+        {
+            heads.push(envelope(item)?);
+        }
+        Ok(self.open(heads).await?.into_iter().map(|(key, json)| (key.sk, json)).collect())
+    }
+
+    async fn put(&self, key: &Key, json: String, expires: Option<Timestamp>) -> Stored<Option<String>> {
+        let (head, parts) = Envelope::seal(key, json, expires);
+        try_join_all(parts.iter().map(|part| self.put_item(part))).await?;
+        let old = self.put_item(&head).await?;
+        // After a lost reply the SDK's retry replaces this very item, whose parts must stay.
+        if !parts.is_empty() && old == Some(attributes(&head)) {
+            return Ok(None);
+        }
+        self.discard(old).await
+    }
+
+    async fn delete(&self, key: &Key) -> Stored<()> {
+        self.discard(self.delete_item(key).await?).await.map(drop)
+    }
+
+    async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool> {
+        let request = self.tables.put_item().table_name(&self.state).set_item(Some(lease_key(name)));
+        let request = (request.item("format", number(FORMAT.into())).item("holder", number(owner)))
+            .item("lapses", number(until.0))
+            .item("expires", number(until.seconds() + 3600))
+            .condition_expression("attribute_not_exists(pk) OR lapses <= :now OR holder = :holder")
+            .expression_attribute_values(":now", number(now.0))
+            .expression_attribute_values(":holder", number(owner));
+        self.call("take a lease in", &self.state, async { condition_held(Box::pin(request.send()).await) }).await
+    }
+
+    async fn release(&self, name: &str, owner: u64) -> Stored<()> {
+        let request = self.tables.delete_item().table_name(&self.state).set_key(Some(lease_key(name)));
+        let request = request.condition_expression("holder = :holder").expression_attribute_values(":holder", number(owner));
+        self.call("release a lease in", &self.state, async { condition_held(Box::pin(request.send()).await) }).await.map(drop)
+    }
+
+    async fn send(&self, message: String, delay: Duration) -> Stored<()> {
+        let url = self.queue_url.get_or_try_init(|| self.queue_url("work")).await?;
+        let delay = i32::try_from(delay.as_secs()).ok().filter(|seconds| *seconds > 0);
+        let request = self.queues.send_message().queue_url(url).message_body(message).set_delay_seconds(delay);
+        self.call("send to", &format!("{}-work", self.stack), Box::pin(request.send())).await.map(drop)
+    }
+}
+
+fn condition_held<T, E: ProvideErrorMetadata, R>(result: Result<T, SdkError<E, R>>) -> Result<bool, SdkError<E, R>> {
+    match result {
+        Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+fn attributes(value: &impl serde::Serialize) -> Attributes {
+    serde_dynamo::to_item(value).expect("keys and envelopes are maps")
+}
+
+fn envelope(item: Attributes) -> Stored<Envelope> {
+    serde_dynamo::from_item(item)
+        .map_err(|error| StoreError::Unreadable { key: "that was found".into(), cause: error.to_string() })
+}
+
+fn name_key(name: &Name) -> Attributes {
+    [("name".into(), AttributeValue::S(name.to_string()))].into()
+}
+
+fn lease_key(name: &str) -> Attributes {
+    attributes(&Key { pk: format!("lease/{name}"), sk: super::ONLY.into() })
+}
+
+fn number(value: u64) -> AttributeValue {
+    AttributeValue::N(value.to_string())
+}
+
+fn put(table: &str, item: Attributes) -> TransactWriteItem {
+    TransactWriteItem::builder().set_put(Put::builder().table_name(table).set_item(Some(item)).build().ok()).build()
+}
+
+fn delete(table: &str, key: Attributes) -> TransactWriteItem {
+    TransactWriteItem::builder().set_delete(Delete::builder().table_name(table).set_key(Some(key)).build().ok()).build()
+}

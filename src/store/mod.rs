@@ -1,0 +1,184 @@
+//! The two tables and the queue. [`Store`] moves text; [`Item`] says which type lives under which key.
+
+mod dynamo;
+mod envelope;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use dynamo::Dynamo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::ids::Name;
+use crate::settings::Parameters;
+use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
+use crate::status::HistoryEntry;
+use crate::time::Timestamp;
+
+const HISTORY_KEPT: Duration = Duration::from_hours(30 * 24);
+/// The key of an item of which there is only one.
+pub const ONLY: &str = "-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0} does not exist")]
+    Missing(String),
+    #[error("cannot {action}: {fault}")]
+    Call { action: String, fault: crate::cloud::Fault },
+    #[error("cannot read the state item {key}: {cause}")]
+    Unreadable { key: String, cause: String },
+}
+
+pub type Stored<T> = Result<T, StoreError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+pub struct Key {
+    pub pk: String,
+    pub sk: String,
+}
+
+/// Every read is strongly consistent.
+pub trait Store {
+    /// The documents of the bindings table: the named ones, or all.
+    async fn specs(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, String>>;
+    async fn get(&self, keys: &[Key]) -> Stored<BTreeMap<Key, String>>;
+    /// The sort keys and values of a partition, the highest first.
+    async fn list(&self, partition: &str, most: usize) -> Stored<Vec<(String, String)>>;
+    /// Returns the value that it replaced, if that was a small one.
+    async fn put(&self, key: &Key, json: String, expires: Option<Timestamp>) -> Stored<Option<String>>;
+    async fn delete(&self, key: &Key) -> Stored<()>;
+    /// False if another owner has it until after `now`.
+    async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool>;
+    async fn release(&self, name: &str, owner: u64) -> Stored<()>;
+    async fn send(&self, message: String, delay: Duration) -> Stored<()>;
+}
+
+pub trait Item: Serialize + DeserializeOwned {
+    const PARTITION: &str;
+
+    fn key(name: &str) -> Key {
+        Key { pk: Self::PARTITION.into(), sk: name.into() }
+    }
+
+    /// When DynamoDB may delete it.
+    fn expires(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
+macro_rules! partitions {
+    ($($item:ty => $partition:literal),* $(,)?) => {$(
+        impl Item for $item {
+            const PARTITION: &str = $partition;
+        }
+    )*};
+}
+
+partitions! {
+    Epoch => "epoch",
+    GroupLedger => "targets",
+    LastSweep => "sweep",
+    Memory => "memory",
+    Parameters => "parameters",
+    Record => "status",
+    Route => "route",
+    RuleLedger => "rules",
+}
+
+impl Item for Chain {
+    const PARTITION: &str = "follow-up";
+
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.due + Duration::from_hours(1))
+    }
+}
+
+impl Item for Directive {
+    const PARTITION: &str = "directive";
+
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.until()).filter(|until| *until != Timestamp::NEVER)
+    }
+}
+
+fn decode<T: DeserializeOwned>(partition: &str, name: &str, json: &str) -> Stored<T> {
+    serde_json::from_str(json)
+        .map_err(|error| StoreError::Unreadable { key: format!("{partition}/{name}"), cause: error.to_string() })
+}
+
+pub fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("lbsync's own types have only text as keys")
+}
+
+/// Items of several types, read in one round trip.
+pub struct Fetched(BTreeMap<Key, String>);
+
+impl Fetched {
+    pub fn take<T: Item>(&mut self, name: &str) -> Stored<Option<T>> {
+        self.0.remove(&T::key(name)).map(|json| decode(T::PARTITION, name, &json)).transpose()
+    }
+}
+
+/// Typed access, for any store.
+pub trait Items: Store {
+    async fn fetch(&self, keys: &[Key]) -> Stored<Fetched> {
+        self.get(keys).await.map(Fetched)
+    }
+
+    async fn read<T: Item>(&self, name: &str) -> Stored<Option<T>> {
+        self.fetch(&[T::key(name)]).await?.take(name)
+    }
+
+    async fn read_named<'a, T: Item>(&self, names: impl Iterator<Item = &'a Name> + Clone) -> Stored<BTreeMap<Name, T>> {
+        let mut fetched = self.fetch(&names.clone().map(|name| T::key(name)).collect::<Vec<_>>()).await?;
+        names.filter_map(|name| fetched.take(name).transpose().map(|item| Ok((name.clone(), item?)))).collect()
+    }
+
+    async fn read_all<T: Item>(&self) -> Stored<BTreeMap<Name, T>> {
+        let items = self.list(T::PARTITION, usize::MAX).await?;
+        items.iter().map(|(name, json)| Ok((name.as_str().into(), decode(T::PARTITION, name, json)?))).collect()
+    }
+
+    async fn write<T: Item>(&self, name: &str, item: &T) -> Stored<()> {
+        self.put(&T::key(name), encode(item), item.expires()).await.map(drop)
+    }
+
+    /// Makes the stored item `new`, unless it already is.
+    async fn update<T: Item + PartialEq>(&self, name: &str, old: Option<&T>, new: Option<&T>) -> Stored<()> {
+        match new {
+            _ if old == new => Ok(()),
+            Some(item) => self.write(name, item).await,
+            None => self.delete(&T::key(name)).await,
+        }
+    }
+
+    /// Returns the epoch that it replaced.
+    async fn replace_epoch(&self, epoch: Epoch) -> Stored<Option<Epoch>> {
+        let old = self.put(&Epoch::key(ONLY), encode(&epoch), None).await?;
+        old.map(|json| decode(Epoch::PARTITION, ONLY, &json)).transpose()
+    }
+
+    /// DynamoDB takes days to delete what has expired, so that is left out here.
+    async fn directives(&self, now: Timestamp) -> Stored<Directives> {
+        let all = self.read_all::<Directive>().await?.into_values();
+        Ok(Directives(all.filter(|directive| now < directive.until()).map(|directive| (directive.key(), directive)).collect()))
+    }
+
+    async fn direct(&self, directive: &Directive) -> Stored<()> {
+        self.write(&directive.key(), directive).await
+    }
+
+    async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {
+        let key = Key { pk: format!("history/{name}"), sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)) };
+        self.put(&key, encode(entry), Some(entry.time.0 + HISTORY_KEPT)).await.map(drop)
+    }
+
+    /// Newest first.
+    async fn history(&self, name: &Name, most: usize) -> Stored<Vec<HistoryEntry>> {
+        let partition = format!("history/{name}");
+        self.list(&partition, most).await?.iter().map(|(time, json)| decode(&partition, time, json)).collect()
+    }
+}
+
+impl<S: Store> Items for S {}
