@@ -1,1 +1,25 @@
 //! Keeps load balancer target groups and security-group rules equal to a moving set of members.
+//!
+//! The library only serves the two binaries. `docs/architecture.md` is the map of its modules.
+
+mod apply;
+mod aws;
+mod binding;
+mod cli;
+mod cloud;
+mod function;
+mod ids;
+mod observe;
+mod plan;
+mod reconcile;
+mod rule;
+mod settings;
+mod snapshot;
+mod state;
+mod status;
+mod store;
+mod time;
+mod trigger;
+
+pub use cli::run_tool;
+pub use function::run_function;

@@ -1,0 +1,175 @@
+//! The commands and their flags. The doc comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::binding::Seconds;
+use crate::ids::{InstanceId, Name, is_id};
+use crate::trigger::could_be_name;
+
+/// Keeps load balancer targets and security-group rules equal to a moving set of members.
+#[derive(Parser)]
+#[command(name = "lbsync", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// The name of the deployed stack
+    #[arg(long, global = true, env = "LBSYNC_STACK", default_value = "lbsync")]
+    pub stack: String,
+    /// The AWS profile to use
+    #[arg(long, global = true)]
+    pub profile: Option<String>,
+    /// The stack's Region
+    #[arg(long, global = true)]
+    pub region: Option<String>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check bindings, without AWS
+    Validate {
+        /// Files, folders, or - for standard input
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Print the JSON Schema of a binding
+    Schema,
+    /// Show what storing these bindings would change, and why
+    Plan {
+        /// Files, folders, or - for standard input
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Exit with 2 if changes are due, and with 1 if a look-up failed
+        #[arg(long)]
+        detailed_exitcode: bool,
+    },
+    /// Store bindings; none, if any is invalid
+    Apply {
+        /// Files, folders, or - for standard input
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Show progress until they settle, and fail unless they end Ready or Drifted
+        #[arg(long)]
+        wait: bool,
+        /// How long to wait
+        #[arg(long, default_value = "10m", value_name = "DURATION", requires = "wait")]
+        timeout: Seconds,
+    },
+    /// Print a stored binding
+    Get {
+        #[arg(value_parser = name)]
+        name: Name,
+    },
+    /// Show what would be left or removed, ask, and delete a binding
+    Delete {
+        #[arg(value_parser = name)]
+        name: Name,
+        /// Also remove its targets, rules and created groups, without a brake
+        #[arg(long)]
+        purge: bool,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Show all bindings, or one with its targets, rules, waits and problems
+    Status {
+        #[arg(value_parser = name)]
+        name: Option<Name>,
+    },
+    /// Show a binding's changes and their causes, newest first
+    History {
+        #[arg(value_parser = name)]
+        name: Name,
+        /// The most runs to show
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+        limit: u16,
+    },
+    /// Say why an instance, interface or address is in or out, and why it gets no traffic
+    Explain {
+        #[arg(value_parser = name)]
+        name: Name,
+        /// An instance id, an interface id or an IP address
+        #[arg(value_parser = member)]
+        member: String,
+    },
+    /// Release exactly what the brake holds now
+    Approve {
+        #[arg(value_parser = name)]
+        name: Name,
+    },
+    /// Stop writing a binding's targets and rules
+    Pause {
+        #[arg(value_parser = name)]
+        name: Name,
+        /// Resume after this long, such as 30m; else only `resume` ends it
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: Option<Seconds>,
+    },
+    /// End a pause
+    Resume {
+        #[arg(value_parser = name)]
+        name: Name,
+    },
+    /// Take an instance out of every binding's target groups
+    Drain {
+        #[arg(value_parser = instance)]
+        instance: InstanceId,
+    },
+    /// Let a drained instance back in
+    Undrain {
+        #[arg(value_parser = instance)]
+        instance: InstanceId,
+    },
+    /// Run the function's handler here, on a payload
+    Invoke {
+        /// A JSON file, or - for standard input
+        event: PathBuf,
+    },
+    /// Print a binding that matches what a target group has registered now
+    Import {
+        /// Its name or ARN
+        target_group: String,
+    },
+    /// Print the `create` groups for Terraform or CloudFormation
+    Export {
+        /// Files, folders, or - for standard input
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        #[arg(long, ignore_case = true)]
+        format: Format,
+    },
+    /// Check the stack, the tags, the hooks, the last sweep and rival attachments
+    Doctor,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Terraform,
+    Cloudformation,
+}
+
+fn name(text: &str) -> Result<Name, &'static str> {
+    Some(Name::from(text)).filter(could_be_name).ok_or("this is not a binding's name")
+}
+
+fn instance(text: &str) -> Result<InstanceId, &'static str> {
+    is_id("i", text).then(|| text.into()).ok_or("this is not an instance id such as i-0abc1234")
+}
+
+fn member(text: &str) -> Result<String, &'static str> {
+    let valid = is_id("i", text) || is_id("eni", text) || text.parse::<std::net::IpAddr>().is_ok();
+    valid.then(|| text.into()).ok_or("this is not an instance id, an interface id or an IP address")
+}

@@ -1,0 +1,138 @@
+//! `validate`, `apply`, `get` and `delete`: the commands that deal in documents.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::error::ToolError;
+use super::output::{self, Output, PLAIN, Text, count};
+use super::render;
+use super::stack::Stack;
+use crate::binding::{Document, Mode, OnDelete, read_all, read_stored};
+use crate::ids::Name;
+use crate::state::{Directive, Memory};
+use crate::status::{Phase, Status};
+use crate::store::{Item, Items, Store};
+use crate::time::Timestamp;
+
+pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
+    let names: Vec<_> = documents.iter().map(|document| &*document.binding.name).collect();
+    Ok(out.result(&json!({ "valid": names }), || {
+        Text::of(format_args!("{} valid: {}", count(names.len(), "binding"), names.join(", ")))
+    })?)
+}
+
+fn purge(name: &Name) -> Directive {
+    Directive::Purge { binding: name.clone(), until: Timestamp::now() + Duration::from_hours(24) }
+}
+
+pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>, out: Output) -> Result<(), ToolError> {
+    let names: Vec<_> = documents.iter().map(|document| document.binding.name.clone()).collect();
+    let stored = stack.check(stack.store.specs(Some(&names)).await)?;
+    let result = |document: &Document| match stored.get(&document.binding.name) {
+        None => "created",
+        Some(text) if *text == document.text => "unchanged",
+        Some(_) => "updated",
+    };
+    let changed: Vec<_> = documents
+        .iter()
+        .filter(|document| result(document) != "unchanged")
+        .map(|document| (document.binding.name.clone(), document.text.clone()))
+        .collect();
+    if !changed.is_empty() {
+        stack.check(stack.store.store_specs(&changed).await)?;
+    }
+    // A purge that the function has not seen yet must not strike the new binding of that name.
+    let directives = stack.check(stack.store.directives(Timestamp::now()).await)?;
+    for directive in names.iter().filter_map(|name| directives.purge(name)) {
+        stack.check(stack.store.delete(&<Directive as Item>::key(&directive.key())).await)?;
+    }
+
+    let statuses = if let Some(patience) = wait { settled(stack, &names, patience).await? } else { Vec::new() };
+    let status = |document: &Document| statuses.iter().find(|status| status.name == document.binding.name);
+    let entries: Vec<_> = documents
+        .iter()
+        .map(|document| json!({"name": document.binding.name, "result": result(document), "status": status(document)}))
+        .collect();
+    out.result(&json!({ "bindings": entries }), || {
+        let mut text = Text::default();
+        for document in documents {
+            text.row(
+                PLAIN,
+                &[&document.binding.name, &result(document), &status(document).map(render::summary).unwrap_or_default()],
+            );
+        }
+        text
+    })?;
+    match statuses.iter().find(|status| !matches!(status.phase, Phase::Ready | Phase::Drifted)) {
+        Some(Status { name, phase, .. }) => {
+            let verb = if is_moving(*phase) { "timed out while it was" } else { "is" };
+            Err(ToolError::Other(format!("{name} is stored, but {verb} {phase:?}; see `lbsync status {name}`")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_moving(phase: Phase) -> bool {
+    matches!(phase, Phase::Pending | Phase::Progressing)
+}
+
+/// Reports each change of status until none is moving, or the time is up.
+async fn settled(stack: &Stack, names: &[Name], patience: Duration) -> Result<Vec<Status>, ToolError> {
+    let (started, mut told) = (Instant::now(), BTreeMap::new());
+    loop {
+        let statuses = stack.statuses(Some(names)).await?;
+        for status in &statuses {
+            let summary = render::summary(status);
+            if told.insert(status.name.clone(), summary.clone()).as_ref() != Some(&summary) {
+                Text::of(format_args!("{:>4}s  {}: {summary}", started.elapsed().as_secs(), status.name)).remark();
+            }
+        }
+        if started.elapsed() >= patience || !statuses.iter().any(|status| is_moving(status.phase)) {
+            return Ok(statuses);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+pub async fn get(stack: &Stack, name: &Name, out: Output) -> Result<(), ToolError> {
+    let text = stack.spec(name).await?.ok_or_else(|| ToolError::NoBinding(name.clone()))?;
+    if !out.json {
+        return Ok(output::document(&text)?);
+    }
+    match read_all(&text).pop() {
+        Some(Ok(document)) => Ok(output::json(&document.to_json())?),
+        _ => Err(ToolError::Other(format!("the stored document of {name} is not valid; print it without --json"))),
+    }
+}
+
+pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: Output) -> Result<(), ToolError> {
+    let status = stack.status(name).await?;
+    let memory: Memory = stack.check(stack.store.read(name).await)?.unwrap_or_default();
+    let last_valid = stack.spec(name).await?.into_iter().chain(memory.last_valid).find_map(|text| read_stored(name, &text).ok());
+    let observed = last_valid.as_ref().is_some_and(|binding| binding.mode == Mode::Observe);
+    let removes = !observed
+        && (purging || memory.purging || last_valid.as_ref().is_some_and(|binding| binding.on_delete == OnDelete::Remove));
+    let created: Vec<_> = last_valid
+        .iter()
+        .flat_map(crate::binding::Binding::target_groups)
+        .filter_map(|entry| Some(entry.create.as_ref()?.name.as_str()))
+        .collect();
+
+    let mut text = render::holdings(&status, &created, removes);
+    if !yes {
+        text.line(PLAIN, format_args!("Delete {name}? [y/N]"));
+        std::mem::take(&mut text).remark();
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            return Err(ToolError::Other("nothing was deleted; answer y, or pass --yes".into()));
+        }
+    }
+    stack.check(stack.store.delete_spec(name, &purge(name), purging).await)?;
+    text.line(PLAIN, format_args!("{name} deleted"));
+    Ok(out.result(
+        &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),
+        || text,
+    )?)
+}

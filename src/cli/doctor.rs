@@ -1,0 +1,191 @@
+//! `doctor`: looks for what would keep the stack from doing its job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::error::ToolError;
+use super::output::{GREEN, Output, PLAIN, RED, Text, count};
+use super::preview::dry_run;
+use super::stack::Stack;
+use crate::aws::Aws;
+use crate::binding::{Binding, Source, read_stored};
+use crate::cloud::{Cloud, Lookup};
+use crate::ids::{GroupKey, Name, Scope};
+use crate::settings::Settings;
+use crate::state::{Directive, LastSweep, Memory};
+use crate::status::Phase;
+use crate::store::{Items, ONLY, Store, StoreError};
+use crate::time::Timestamp;
+use crate::trigger::Concern;
+
+const CHECKS: [&str; 6] = ["stack", "sweep", "tags", "bindings", "hooks", "rivals"];
+
+#[derive(Default, Serialize)]
+struct Diagnosis {
+    findings: BTreeSet<Finding>,
+    /// Worth knowing, and no fault.
+    notes: Vec<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Finding {
+    check: &'static str,
+    message: String,
+}
+
+impl Diagnosis {
+    fn find(&mut self, check: &'static str, message: String) {
+        self.findings.insert(Finding { check, message });
+    }
+
+    /// A check that cannot be made has not passed.
+    fn read<T: Default>(&mut self, check: &'static str, lookup: Lookup<T>) -> T {
+        lookup.inspect_err(|fault| self.find(check, format!("cannot be checked: {fault}"))).unwrap_or_default()
+    }
+}
+
+pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
+    let specs = stack.check(stack.store.specs(None).await)?;
+    let bindings: Vec<_> = specs.iter().filter_map(|(name, text)| read_stored(name, text).ok()).collect();
+    let settings = stack.settings().await?;
+    let cloud = Aws::new(&stack.config, &settings);
+    let mut diagnosis = Diagnosis::default();
+    check_stack(&stack, &settings, &mut diagnosis).await?;
+    check_bindings(&stack, &mut diagnosis).await?;
+    check_hooks(&cloud, &bindings, &stack.check(stack.store.read_all().await)?, &mut diagnosis).await;
+    check_rivals(&cloud, &settings, &bindings, &mut diagnosis).await;
+
+    out.result(&diagnosis, || {
+        let mut text = Text::default();
+        for check in CHECKS {
+            let findings: Vec<_> = diagnosis.findings.iter().filter(|finding| finding.check == check).collect();
+            for finding in &findings {
+                text.row(RED, &[&check, &finding.message]);
+            }
+            if findings.is_empty() {
+                text.row(GREEN, &[&check, &"ok"]);
+            }
+        }
+        diagnosis.notes.iter().for_each(|note| text.row(PLAIN, &[&"note", note]));
+        text
+    })?;
+    Ok(ExitCode::from(u8::from(!diagnosis.findings.is_empty())))
+}
+
+async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnosis) -> Result<(), ToolError> {
+    for queue in ["work", "dead-letters"] {
+        match stack.store.queue_length(queue).await {
+            Err(StoreError::Missing(missing)) => {
+                diagnosis.find("stack", format!("{missing} does not exist; deploy the stack again"));
+            }
+            Ok(length @ 1..) if queue == "dead-letters" => {
+                let held = count(usize::try_from(length).unwrap_or(usize::MAX), "message");
+                diagnosis.find(
+                    "stack",
+                    format!(
+                        "{}-{queue} holds {held} that the function could not handle; read them, then purge the queue",
+                        stack.name
+                    ),
+                );
+            }
+            other => {
+                stack.check(other)?;
+            }
+        }
+    }
+    let now = Timestamp::now();
+    match stack.check(stack.store.read(ONLY).await)? {
+        Some(LastSweep(last)) if now.since(last) <= settings.parameters.sweep() * 3 => {}
+        Some(LastSweep(last)) => {
+            diagnosis.find("sweep", format!("the last one finished at {last}; check the schedule and the function's log"));
+        }
+        None => diagnosis
+            .find("sweep", "none has finished yet; wait for the first, or check the schedule and the function's log".into()),
+    }
+    for directive in stack.check(stack.store.directives(now).await)?.0.into_values() {
+        match directive {
+            Directive::Drain { instance } => {
+                diagnosis.notes.push(format!("{instance} is drained until `lbsync undrain {instance}`"));
+            }
+            Directive::Pause { binding, .. } => diagnosis.notes.push(format!("{binding} is paused")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A dry run finds missing tags and what is wrong now; the recorded status adds what AWS refused.
+async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), ToolError> {
+    let present = dry_run(stack, Concern::All, BTreeMap::new()).await?.bindings.into_iter().map(|outcome| outcome.status);
+    for status in present.chain(stack.statuses(None).await?) {
+        let name = &status.name;
+        status.warnings.iter().for_each(|warning| diagnosis.find("tags", format!("{name}: {warning}")));
+        status
+            .problems
+            .iter()
+            .for_each(|problem| diagnosis.find("bindings", format!("{name}: {:?}: {}", problem.reason, problem.message)));
+        if status.phase == Phase::Held {
+            diagnosis.find("bindings", format!("{name}: the brake holds removals; see `lbsync status {name}`"));
+        }
+    }
+    Ok(())
+}
+
+async fn check_hooks(cloud: &Aws, bindings: &[Binding], memories: &BTreeMap<Name, Memory>, diagnosis: &mut Diagnosis) {
+    for binding in bindings.iter().filter(|binding| binding.lifecycle_hooks.any()) {
+        let mut groups = memories.get(&binding.name).map(|memory| memory.scaling_groups.clone()).unwrap_or_default();
+        for selector in binding.members() {
+            if let Source::ScalingGroup(name) = &selector.source {
+                groups.insert((selector.scope.clone(), name.clone()));
+            }
+        }
+        for (scope, group) in groups {
+            let Some(hooks) = diagnosis.read("hooks", cloud.lifecycle_hooks(&scope, &group).await.map(Some)) else { continue };
+            let named = [("launch", &binding.lifecycle_hooks.launch), ("terminate", &binding.lifecycle_hooks.terminate)];
+            for (kind, hook) in named.into_iter().filter_map(|(kind, hook)| Some((kind, hook.as_ref()?))) {
+                if hooks.get(hook) != Some(&(kind == "launch")) {
+                    let message = format!(
+                        "{}: Auto Scaling group {group} has no {kind} hook named {hook}; create it, or correct `lifecycleHooks`",
+                        binding.name
+                    );
+                    diagnosis.find("hooks", message);
+                }
+            }
+        }
+    }
+}
+
+async fn check_rivals(cloud: &Aws, settings: &Settings, bindings: &[Binding], diagnosis: &mut Diagnosis) {
+    let mut managed = BTreeMap::<Scope, BTreeSet<GroupKey>>::new();
+    for entry in bindings.iter().flat_map(Binding::target_groups) {
+        managed.entry(entry.scope()).or_default().insert(entry.key(settings));
+    }
+    for (scope, keys) in managed {
+        let is_managed = |arn: &String| GroupKey::from_arn(arn).filter(|key| keys.contains(key));
+        for (name, group) in diagnosis.read("rivals", cloud.all_scaling_groups(&scope).await) {
+            for key in group.attachments.iter().filter_map(is_managed) {
+                let message = format!(
+                    "Auto Scaling group {name} is attached to target group {}, and also registers and deregisters its targets; detach it",
+                    key.name()
+                );
+                diagnosis.find("rivals", message);
+            }
+        }
+        let names: Vec<_> = keys.iter().map(|key| key.name().to_owned()).collect();
+        let groups = diagnosis.read("rivals", cloud.target_groups(&scope, &names).await);
+        let arns: Vec<_> = groups.into_values().map(|group| group.arn).filter(|arn| is_managed(arn).is_some()).collect();
+        for (arn, tags) in diagnosis.read("rivals", cloud.group_tags(&scope, &arns).await) {
+            if let Some((key, cluster)) = is_managed(&arn).zip(tags.get("elbv2.k8s.aws/cluster")) {
+                diagnosis.find(
+                    "rivals",
+                    format!(
+                        "the load balancer controller of cluster {cluster} also manages target group {}; use another group",
+                        key.name()
+                    ),
+                );
+            }
+        }
+    }
+}

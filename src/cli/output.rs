@@ -1,0 +1,99 @@
+//! Writing results. Text from users and from AWS is escaped, so that it cannot steer a terminal.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+/// Styled lines. Columns are aligned among neighbouring lines.
+#[derive(Default)]
+pub struct Text(Vec<(Style, String)>);
+
+impl Text {
+    pub fn of(line: impl Display) -> Self {
+        let mut text = Self::default();
+        text.line(PLAIN, line);
+        text
+    }
+
+    pub fn line(&mut self, style: Style, line: impl Display) {
+        self.row(style, &[&line]);
+    }
+
+    pub fn row(&mut self, style: Style, cells: &[&dyn Display]) {
+        self.0.push((style, cells.iter().map(plain).collect::<Vec<_>>().join("\t")));
+    }
+
+    pub fn gap(&mut self) {
+        self.line(PLAIN, "");
+    }
+
+    /// `anstream` drops the colours unless it writes to a terminal.
+    fn write(&self, mut to: impl Write) -> io::Result<()> {
+        let mut aligned = tabwriter::TabWriter::new(Vec::new());
+        self.0.iter().try_for_each(|(_, line)| writeln!(aligned, "{line}"))?;
+        let aligned = aligned.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
+        String::from_utf8_lossy(&aligned)
+            .lines()
+            .zip(&self.0)
+            .try_for_each(|(line, (style, _))| writeln!(to, "{style}{}{style:#}", line.trim_end()))
+    }
+
+    /// For progress and remarks, which are no part of the result.
+    pub fn remark(&self) {
+        let _ = self.write(anstream::stderr());
+    }
+}
+
+impl Output {
+    pub fn result(self, value: &impl Serialize, text: impl FnOnce() -> Text) -> io::Result<()> {
+        if self.json { json(value) } else { unless_closed(text().write(anstream::stdout().lock())) }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    document(&serde_json::to_string_pretty(value)?)
+}
+
+/// Exactly as it is into a file or a pipe; escaped on a terminal.
+pub fn document(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    let escape = stdout.is_terminal();
+    unless_closed(
+        text.lines().try_for_each(|line| if escape { writeln!(stdout, "{}", plain(line)) } else { writeln!(stdout, "{line}") }),
+    )
+}
+
+pub fn plain(text: impl Display) -> String {
+    let mut safe = String::new();
+    for character in text.to_string().chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// `lbsync history | head` is no error.
+fn unless_closed(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,130 @@
+//! A deployed stack, found by the names of its tables and its queue.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+
+use super::args::Shared;
+use super::error::ToolError;
+use crate::aws::{self, Aws};
+use crate::cloud::{Fault, FaultKind};
+use crate::ids::{Name, digest};
+use crate::plan::TagCheck;
+use crate::reconcile::Reconciler;
+use crate::settings::Settings;
+use crate::state::{Directive, Record};
+use crate::status::{Phase, Status, Time};
+use crate::store::{Dynamo, Items, ONLY, Store, StoreError, Stored};
+use crate::time::Timestamp;
+
+/// As long as the function gets, for a run that holds leases.
+pub const RUN_TIME: Duration = Duration::from_mins(2);
+pub const PREVIEW_TIME: Duration = Duration::from_mins(30);
+
+pub struct Stack {
+    pub name: String,
+    pub region: String,
+    pub store: Dynamo,
+    pub config: SdkConfig,
+}
+
+impl Stack {
+    pub async fn connect(shared: &Shared) -> Result<Self, ToolError> {
+        let config = aws::load_config(shared.profile.as_deref(), shared.region.as_deref()).await;
+        let region = config.region().ok_or(ToolError::NoRegion)?.to_string();
+        Ok(Self { name: shared.stack.clone(), region, store: Dynamo::new(&config, &shared.stack, None), config })
+    }
+
+    /// Gives an error of the store the words that tell an operator what to check.
+    pub fn check<T>(&self, result: Stored<T>) -> Result<T, ToolError> {
+        result.map_err(|error| match error {
+            StoreError::Missing(missing) => ToolError::NoStack { stack: self.name.clone(), region: self.region.clone(), missing },
+            StoreError::Call { action, fault } => self.explain(&action, fault),
+            unreadable @ StoreError::Unreadable { .. } => ToolError::Other(unreadable.to_string()),
+        })
+    }
+
+    pub fn explain(&self, action: &str, fault: Fault) -> ToolError {
+        match fault.kind {
+            FaultKind::NoCredentials => ToolError::NoCredentials(fault.message),
+            FaultKind::Transient => ToolError::Unreachable { region: self.region.clone(), cause: fault.message },
+            _ => ToolError::Other(format!("cannot {action}: {fault}")),
+        }
+    }
+
+    /// The parameters that the function last recorded, else the template's defaults.
+    pub async fn settings(&self) -> Result<Settings, ToolError> {
+        let (account, recorded) = futures::join!(aws::account(&self.config), self.store.read(ONLY));
+        let account = account.map_err(|fault| self.explain("learn the account", fault))?;
+        let parameters = self.check(unless_missing(recorded))?.unwrap_or_default();
+        Ok(Settings { stack: self.name.clone(), account, region: self.region.clone(), parameters })
+    }
+
+    pub async fn reconciler<S: Store>(
+        &self,
+        store: impl FnOnce(Dynamo) -> S,
+        tag_check: TagCheck,
+    ) -> Result<Reconciler<Aws, S>, ToolError> {
+        let settings = self.settings().await?;
+        Ok(Reconciler::new(
+            Aws::new(&self.config, &settings),
+            store(Dynamo::new(&self.config, &self.name, None)),
+            settings,
+            tag_check,
+        ))
+    }
+
+    pub async fn spec(&self, name: &Name) -> Result<Option<String>, ToolError> {
+        Ok(self.check(self.store.specs(Some(std::slice::from_ref(name))).await)?.remove(name))
+    }
+
+    /// The recorded statuses, corrected for what was stored or paused since.
+    pub async fn statuses(&self, names: Option<&[Name]>) -> Result<Vec<Status>, ToolError> {
+        let read = futures::try_join!(self.store.specs(names), self.records(names), self.store.directives(Timestamp::now()));
+        let (specs, mut records, directives) = self.check(read)?;
+        for name in specs.keys() {
+            records.entry(name.clone()).or_default();
+        }
+        let correct = |(name, Record { digest: reconciled, mut status, .. }): (Name, Record)| {
+            let (stored, pause) = (specs.get(&name).map(|text| digest(text)), directives.pause(&name).map(Directive::until));
+            let phase = match status.phase {
+                _ if stored != reconciled => Phase::Pending,
+                Phase::Invalid => Phase::Invalid,
+                _ if pause.is_some() => Phase::Paused,
+                Phase::Paused => Phase::Pending,
+                recorded => recorded,
+            };
+            if phase == Phase::Pending {
+                status =
+                    Status { zones: status.zones, target_groups: status.target_groups, rules: status.rules, ..Status::default() };
+            }
+            let paused_until = pause.filter(|until| *until != Timestamp::NEVER).map(Time);
+            Status {
+                name,
+                phase,
+                since: status.since.filter(|_| phase == status.phase),
+                paused_until,
+                deleting: stored.is_none(),
+                ..status
+            }
+        };
+        Ok(records.into_iter().map(correct).collect())
+    }
+
+    async fn records(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, Record>> {
+        match names {
+            Some(names) => self.store.read_named(names.iter()).await,
+            None => self.store.read_all().await,
+        }
+    }
+
+    pub async fn status(&self, name: &Name) -> Result<Status, ToolError> {
+        self.statuses(Some(std::slice::from_ref(name))).await?.pop().ok_or_else(|| ToolError::NoBinding(name.clone()))
+    }
+}
+
+/// With no stack deployed, nothing is stored.
+pub fn unless_missing<T: Default>(result: Stored<T>) -> Stored<T> {
+    result.or_else(|error| if matches!(error, StoreError::Missing(_)) { Ok(T::default()) } else { Err(error) })
+}
