@@ -38,7 +38,7 @@ demo: build $(VENV)
 	@$(LOCAL) local.demo
 
 sandbox: build $(VENV)
-	@$(LOCAL) local.sandbox
+	@$(LOCAL) local.sandbox $(ARGS)
 
 bench: $(VENV)
 	cargo build --bins --locked --release

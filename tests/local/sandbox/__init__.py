@@ -1,0 +1,1 @@
+"""The local AWS and the function, running in real time, with a prompt that changes the cloud."""
