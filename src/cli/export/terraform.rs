@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hcl::expr::{FuncCall, Object, ObjectKey, Traversal, Variable};
+use hcl::expr::{Object, ObjectKey, TemplateExpr, Traversal, Variable};
 use hcl::{Block, Body, Expression, Identifier};
 use serde_json::{Value, json};
 
@@ -63,11 +63,11 @@ pub fn render(documents: &[Document], groups: &BTreeMap<&str, &NewGroup>, stack:
     let by_name: BTreeMap<_, _> = documents.iter().map(|document| (&document.binding.name, document)).collect();
     for (name, document) in by_name {
         let text = |value: Expression| object([("S", value)]);
-        let item = object([("name", text(name.to_string().into())), ("spec", text(jsonencode(spec(document, groups))))]);
+        let item = object([("name", text(name.to_string().into())), ("spec", text(jsonencode(&spec(document, groups), "    ")))]);
         let block = (Block::builder("resource").add_labels(["aws_dynamodb_table_item", &label(name)]))
             .add_attribute(("table_name", format!("{stack}-bindings")))
             .add_attribute(("hash_key", "name"))
-            .add_attribute(("item", jsonencode(item)));
+            .add_attribute(("item", jsonencode(&item, "  ")));
         body = body.add_block(block.build());
     }
     hcl::format::to_string(&body.build()).map_err(|error| error.to_string())
@@ -188,23 +188,34 @@ fn spec(document: &Document, groups: &BTreeMap<&str, &NewGroup>) -> Expression {
     )
 }
 
-/// Strings stay strings: the formatter escapes quotes, newlines, `${` and `%{`.
+/// The formatter can miss a `${` that follows `$` or `%`, which Terraform would evaluate. So it gets the text
+/// between the braces, and the markers are escaped here.
+fn string(text: &str) -> Expression {
+    let unquoted = |piece: &str| {
+        let quoted = Expression::String(piece.into()).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let escaped = text.split('{').map(unquoted).collect::<Vec<_>>().join("{");
+    TemplateExpr::QuotedString(escaped.replace("${", "$${").replace("%{", "%%{")).into()
+}
+
 fn expression(value: &Value) -> Expression {
     match value {
         Value::Null => Expression::Null,
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) => number.as_i64().map_or_else(|| number.to_string().into(), Into::into),
-        Value::String(text) => Expression::String(text.clone()),
+        Value::String(text) => string(text),
         Value::Array(items) => Expression::Array(items.iter().map(expression).collect()),
         Value::Object(fields) => object(fields.iter().map(|(key, value)| (key.as_str(), expression(value)))),
     }
 }
 
 fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Expression)>) -> Expression {
-    let fields = fields.into_iter().map(|(key, value)| (ObjectKey::Expression(Expression::String(key.into())), value));
+    let fields = fields.into_iter().map(|(key, value)| (ObjectKey::Expression(string(key)), value));
     Expression::Object(fields.collect::<Object<_, _>>())
 }
 
-fn jsonencode(value: Expression) -> Expression {
-    FuncCall::builder("jsonencode").arg(value).build().into()
+/// People go on to edit the binding here, and as a `FuncCall` it would be formatted on one line.
+fn jsonencode(value: &Expression, indent: &str) -> Expression {
+    Variable::unchecked(format!("jsonencode({value})").replace('\n', &format!("\n{indent}"))).into()
 }
