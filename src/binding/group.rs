@@ -244,7 +244,7 @@ impl NewGroup {
         let protocol = check.protocol.unwrap_or(if web { GroupProtocol::Http } else { GroupProtocol::Tcp });
         let allowed = protocol.is_web() || (protocol == GroupProtocol::Tcp && !web);
         let choices = if web { "HTTP or HTTPS" } else { "TCP, HTTP or HTTPS" };
-        ensure(allowed, "protocol", format!("a {} group is checked over {choices}, not {protocol}", self.protocol))?;
+        ensure(allowed, "protocol", format!("groups of protocol {} are checked over {choices}, not {protocol}", self.protocol))?;
         for (key, given) in [("path", check.path.is_some()), ("matcher", check.matcher.is_some())] {
             ensure(!given || protocol.is_web(), key, "needs the health check `protocol` HTTP or HTTPS")?;
         }

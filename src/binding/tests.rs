@@ -1,1 +1,126 @@
+use proptest::prelude::*;
 
+use super::*;
+
+fn binding(text: &str) -> Binding {
+    read_stored("web", text).unwrap()
+}
+
+fn flaw(text: &str) -> Flaw {
+    read_all(text).into_iter().find_map(Result::err).expect("the text should be refused")
+}
+
+fn tag_values(binding: &Binding) -> Vec<String> {
+    let Source::Instances(criteria) = &binding.members()[0].source else { panic!("not an instance selector") };
+    criteria.0.values().flatten().cloned().collect()
+}
+
+#[test]
+fn peoples_spellings_give_the_same_binding() {
+    let clean = "name: web\nmembers: [{dns: db.test, every: 60s}]\ntargetGroups: [{use: web, ports: [80], openPorts: true}]\n\
+                 ingress: [{protocol: tcp, ports: [443], from: [10.0.1.0/24, 10.0.2.7/32, 'fd00::/32']}]\nmode: observe\n";
+    let typed = "\u{feff}# a comment\r\n---\r\nname: web\r\nmembers: {dns: DB.test., every: 1m}\r\n\
+                 targetGroups: {use: web, ports: '80', openPorts: Yes}\r\n\
+                 ingress:\r\n  protocol: 6\r\n  ports: 443-443\r\n  from: [10.0.1.9/24, 10.0.2.7, 'FD00:0::/32']\r\nmode: Observe\r\n---\r\n";
+    assert_eq!(binding(typed), binding(clean));
+}
+
+#[test]
+fn a_tag_value_keeps_the_text_that_was_typed() {
+    let text = "{name: web, targetGroups: {use: web}, members: {instances: {tags: {a: 1.10, b: 007, c: no, d: 1e3, e: 'null'}}}}";
+    assert_eq!(tag_values(&binding(text)), ["1.10", "007", "no", "1e3", "null"]);
+    let as_json = read_all(text).remove(0).unwrap().to_json().to_string();
+    assert_eq!(binding(&as_json), binding(text));
+}
+
+#[test]
+fn json_with_tabs_and_surrogate_pairs_is_read() {
+    let text = "{\n\t\"name\":\t\"web\",\n\t\"targetGroups\": {\"use\": \"web\"},\n\
+                \t\"members\": {\"instances\": {\"tags\": {\"a\": \"\\ud83d\\ude00 \\\\ud83d\\ude00\"}}}\n}";
+    // The second pair has its first backslash escaped, which leaves a lone surrogate: not text at all.
+    assert!(read_stored("web", text).is_err());
+    assert_eq!(tag_values(&binding(&text.replace(" \\\\ud83d\\ude00", " \\\\ud83d"))), ["😀 \\ud83d"]);
+}
+
+#[test]
+fn each_document_is_stored_with_its_own_lines_and_comments() {
+    let one = "# first\nname: one\nsecurityGroups: sg-1\ningress: []\n";
+    let two = "name: two # second\nsecurityGroups: sg-1\negress: []";
+    let texts: Vec<_> = read_all(&format!("{one}---\n---\n{two}")).into_iter().map(|read| read.unwrap().text).collect();
+    assert_eq!(texts, [one, two]);
+}
+
+#[test]
+fn anchors_and_merge_keys_work_and_a_written_key_wins() {
+    let merged = "name: web\nsecurityGroups: sg-1\ningress:\n- &base {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n- {<<: *base, ports: 81}";
+    let written = "name: web\nsecurityGroups: sg-1\ningress:\n- {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n\
+                   - {protocol: tcp, ports: 81, from: 10.0.0.0/8}";
+    assert_eq!(binding(merged), binding(written));
+}
+
+#[test]
+fn every_flaw_has_its_line_and_its_cause() {
+    let with = |rest: &str| format!("name: web\nmembers: []\n{rest}");
+    let create = |fields: &str| with(&format!("targetGroups:\n- create:\n    {{name: a, port: 80, vpc: vpc-1, {fields}}}"));
+    let member = |selector: &str| format!("name: web\ntargetGroups: {{use: web}}\nmembers:\n- {selector}");
+    let texts = [
+        with("targetGroup: []"),
+        with("targetGroups: []\nmembers: []"),
+        with("targetGroups:\n- use: web\n  zone: membre"),
+        with("targetGroups:\n- use: web\n  ports: []"),
+        with("ingress:\n- protocol: tcp\n  from: 10.0.0.0/8"),
+        with("ingress:\n- protocol: all\n  ports: 22\n  from: 10.0.0.0/8"),
+        with("ingress:\n- {protocol: tcp, ports: 22, from: 010.0.0.1}"),
+        with("egress:\n- {protocol: tcp, ports: 22, from: 10.0.0.0/8}"),
+        with("targetGroups: {use: !Ref Group}"),
+        with("targetGroups: ["),
+        "name: web\nmembers:\ntargetGroups: {use: web}".into(),
+        member("instances: {vpc: vpc-1}"),
+        member("instances:\n    tags:\n      role:"),
+        member("autoScalingGroup: a\n  dns: b.test"),
+        member("autoScalingGroup: a\n  every: 5s"),
+        member("autoScalingGroup: a\n  region: eu-west-1a"),
+        member("addresses: 10.0.0.0/24"),
+        create("protocol: HTTP, healthCheck: {protocol: TCP}"),
+        create("protocol: TCP, healthCheck: {path: /}"),
+        create("protocol: HTTP, healthCheck: {interval: 10, timeout: 10}"),
+        create("protocol: HTTP, healthCheck: {matcher: 200-500}"),
+        create("protocol: TCP, tags: {'lbsync:allow': x}"),
+    ];
+    insta::assert_snapshot!(texts.map(|text| flaw(&text).to_string()).join("\n"));
+}
+
+#[test]
+fn a_huge_document_and_an_alias_bomb_are_refused() {
+    let padded = |bytes| format!("name: web\nsecurityGroups: sg-1\ningress: []\n#{}", "x".repeat(bytes));
+    assert!(read_stored("web", &padded(255 * 1024)).is_ok());
+    assert!(flaw(&padded(256 * 1024)).message.contains("256 KB"));
+    let levels: Vec<_> = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]", n - 1)).collect();
+    assert!(flaw(&format!("a0: &a0 x\n{}", levels.join("\n"))).message.contains("aliases expand"));
+    assert!(flaw(&"[".repeat(100)).message.contains("nested too deeply"));
+}
+
+#[test]
+fn a_stored_document_must_have_its_items_name() {
+    assert!(
+        read_stored("api", "{name: web, securityGroups: sg-1, ingress: []}").unwrap_err().contains("the item's key is `api`")
+    );
+}
+
+/// Ledgers hold these, so a change of wording would make every selector look edited.
+#[test]
+fn a_selectors_digest_is_a_stored_format() {
+    let text = "{name: web, targetGroups: {use: web}, members: [{autoScalingGroup: a, region: eu-west-1}, \
+                {instances: {tags: {role: [a, b]}, vpc: vpc-1}}, {interfaces: {description: x}}, {dns: a.test}, {addresses: 10.0.0.1}]}";
+    let lines: Vec<_> = binding(text).members().iter().map(|selector| format!("{} {selector}", selector.digest())).collect();
+    insta::assert_snapshot!(lines.join("\n"));
+}
+
+proptest! {
+    #[test]
+    fn no_text_makes_the_reader_panic(text in r#"([-:,\[\]{}"'#&*!|>% \t\r\n\\]|name|members|é|---|\.\.\.|\\u[dD]8[0-9]{2}){0,40}"#) {
+        for read in read_all(&text) {
+            prop_assert!(read.is_err_and(|flaw| flaw.line > 0));
+        }
+    }
+}

@@ -8,7 +8,7 @@ use super::report::Report;
 use super::{BindingPlan, Input, Step, Subject, contest};
 use crate::ids::{Name, Resource};
 use crate::state::{Directive, Ledgers, Memory, Record, Route};
-use crate::status::{Cause, Change, GroupStatus, Phase, Reason, Status, Time, WaitReason, ZoneState};
+use crate::status::{Action, Cause, Change, GroupStatus, Phase, Reason, Status, Time, WaitReason, ZoneState};
 use crate::time::Timestamp;
 
 const FIRST_FOLLOW_UP: Duration = Duration::from_secs(5);
@@ -107,8 +107,9 @@ impl Concluder<'_> {
             .filter(|resource| matches!(resource, Resource::TargetGroup(_)))
             .collect();
         let making_room = waits.iter().any(|wait| wait.reason == WaitReason::Room);
-        let swapping =
-            !targets_held.is_empty() && (making_room || targets_held.iter().all(|resource| self.filling.contains(resource)));
+        let would_register = due.iter().any(|change| change.action == Action::Register);
+        let swapping = !targets_held.is_empty()
+            && (making_room || would_register || targets_held.iter().all(|resource| self.filling.contains(resource)));
         let phase = match stance {
             Stance::Invalid => Phase::Invalid,
             Stance::Paused => Phase::Paused,

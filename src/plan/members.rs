@@ -215,12 +215,10 @@ impl<'a> World<'a> {
 
     /// Targets need an address in the family of each of their groups; anything else, one in either.
     fn resolve(&self, intent: &mut Intent<'a>, selector: &Selector, dns: &DnsSelector, purpose: Purpose) -> BTreeSet<IpAddr> {
-        let both = vec![Family::Ipv4, Family::Ipv6];
-        let demands = if purpose == Purpose::Peer {
-            vec![both]
-        } else {
-            intent.families().into_iter().map(|family| vec![family]).collect()
-        };
+        let mut demands: Vec<_> = intent.families().into_iter().map(|family| vec![family]).collect();
+        if purpose == Purpose::Peer || (demands.is_empty() && intent.groups.iter().any(|entry| entry.group.is_some())) {
+            demands = vec![vec![Family::Ipv4, Family::Ipv6]];
+        }
         let mut addresses = BTreeSet::new();
         for families in demands {
             let answers: Vec<_> = families.iter().map(|family| self.view.answer(&Scope::HOME, &question(dns, *family))).collect();
