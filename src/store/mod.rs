@@ -2,6 +2,8 @@
 
 mod dynamo;
 mod envelope;
+#[cfg(test)]
+mod released;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,0 +1,52 @@
+//! What a release stored must open, whole, in every later one. Add a fixture for each new format; never edit one.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::settings::Parameters;
+use crate::state::{Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
+use crate::status::HistoryEntry;
+use crate::trigger::Message;
+
+fn reread<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
+    serde_json::to_value(T::deserialize(stored).unwrap()).unwrap()
+}
+
+/// Later releases may add fields, and lose none.
+fn holds_all_of(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| holds_all_of(new, old)))
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds_all_of(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+#[test]
+fn every_item_and_message_of_format_1_opens_whole() {
+    use super::Item;
+
+    for line in include_str!("../../tests/fixtures/state-format-1.jsonl").lines() {
+        let item: Value = serde_json::from_str(line).unwrap();
+        let read = match item["pk"].as_str().unwrap() {
+            Chain::PARTITION => reread::<Chain>,
+            Directive::PARTITION => reread::<Directive>,
+            Epoch::PARTITION => reread::<Epoch>,
+            GroupLedger::PARTITION => reread::<GroupLedger>,
+            LastSweep::PARTITION => reread::<LastSweep>,
+            Memory::PARTITION => reread::<Memory>,
+            Parameters::PARTITION => reread::<Parameters>,
+            Record::PARTITION => reread::<Record>,
+            Route::PARTITION => reread::<Route>,
+            RuleLedger::PARTITION => reread::<RuleLedger>,
+            "history/web" => reread::<HistoryEntry>,
+            "message" => reread::<Message>,
+            other => panic!("nothing reads the partition {other} any more"),
+        };
+        assert!(holds_all_of(&read(&item["value"]), &item["value"]), "{line}");
+    }
+}
