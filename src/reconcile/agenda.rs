@@ -25,9 +25,9 @@ pub enum Urgency {
     /// Only its members moved, so remembered topology will do.
     Members,
     Fresh,
+    Routine,
     /// Put back because its nameserver kept others waiting.
     SlowDns,
-    Routine,
 }
 
 pub struct Agenda {

@@ -74,15 +74,7 @@ impl Catalog {
     }
 
     pub fn set_route(&mut self, name: &Name, route: Option<Route>) {
-        let unnamed = |route: &Route| {
-            !route
-                .groups
-                .keys()
-                .all(|key| self.by_group.get().and_then(|index| index.get(key)).is_some_and(|names| names.contains(name)))
-        };
-        if route.as_ref().is_none_or(unnamed)
-            || self.routes.get(name).is_some_and(|old| route.as_ref().is_some_and(|new| old.groups != new.groups))
-        {
+        if self.routes.get(name).map(|old| &old.groups) != route.as_ref().map(|new| &new.groups) {
             self.by_group.take();
         }
         match route {

@@ -28,7 +28,7 @@ use crate::time::Timestamp;
 use crate::trigger::{Request, Trigger};
 
 /// How long member events may rely on remembered groups, load balancers and subnets.
-const TOPOLOGY_KEPT: Duration = Duration::from_mins(15);
+const TOPOLOGY_KEPT: Duration = Duration::from_mins(5);
 
 /// Lives as long as the process, and keeps what later invocations can use.
 pub struct Reconciler<C, S> {
