@@ -121,9 +121,12 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
         .collect();
 
     let mut text = render::holdings(&status, &created, removes);
+    if removes && status.phase == Phase::Paused {
+        text.line(PLAIN, format_args!("It is paused, so nothing is removed before `lbsync resume {name}`."));
+    }
     if !yes {
-        text.line(PLAIN, format_args!("Delete {name}? [y/N]"));
-        std::mem::take(&mut text).remark();
+        out.aside(&std::mem::take(&mut text))?;
+        Text::of(format_args!("Delete {name}? [y/N]")).remark();
         let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
         if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
             return Err(ToolError::Other("nothing was deleted; answer y, or pass --yes".into()));

@@ -167,7 +167,8 @@ async fn check_rivals(cloud: &Aws, settings: &Settings, bindings: &[Binding], di
         for (name, group) in diagnosis.read("rivals", cloud.all_scaling_groups(&scope).await) {
             for key in group.attachments.iter().filter_map(is_managed) {
                 let message = format!(
-                    "Auto Scaling group {name} is attached to target group {}, and also registers and deregisters its targets; detach it",
+                    "Auto Scaling group {name} is attached to target group {}, and also registers and deregisters its targets; \
+                     move the traffic to a group of lbsync's own first, because detaching deregisters every instance",
                     key.name()
                 );
                 diagnosis.find("rivals", message);

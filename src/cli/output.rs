@@ -58,6 +58,11 @@ impl Text {
 }
 
 impl Output {
+    /// Text that comes before the result, and must stay out of the way of JSON.
+    pub fn aside(self, text: &Text) -> io::Result<()> {
+        if self.json { text.write(anstream::stderr()) } else { text.write(anstream::stdout()) }
+    }
+
     pub fn result(self, value: &impl Serialize, text: impl FnOnce() -> Text) -> io::Result<()> {
         if self.json { json(value) } else { unless_closed(text().write(anstream::stdout().lock())) }
     }
