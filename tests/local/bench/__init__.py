@@ -1,0 +1,1 @@
+"""Calls, CPU and memory, measured against the local AWS and printed beside their budgets."""

@@ -1,0 +1,41 @@
+"""What the function's process spends. It reads Linux's accounts, so the harness's own work is left out."""
+
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def cpu_ms(function):
+    """Of every thread since the process began, finer than the 10 ms ticks of /proc/PID/stat."""
+    clock = (~function.process.pid << 3) | 2  # What clock_getcpuclockid(3) returns; Python does not offer it.
+    return time.clock_gettime(clock) * 1000
+
+
+def peak_mb(function):
+    status = Path(f"/proc/{function.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+
+
+@dataclass
+class Spent:
+    calls: list
+    cpu_ms: float
+    seconds: float
+    invocations: int
+    peak_mb: float
+
+    @property
+    def cloud(self):
+        return [call for call in self.calls if call.is_cloud]
+
+
+def measure(w, work):
+    """Run `work`, all of which one execution environment must do."""
+    stack = w.stack
+    function = next((f for f in stack.functions if f.alive), None) or stack.start_function()
+    cpu, began, invoked = cpu_ms(function), time.monotonic(), len(stack.outcomes)
+    with w.calls() as calls:
+        work()
+    assert function.alive, f"the function ended:\n{function.log[-2000:]}"
+    return Spent(calls, cpu_ms(function) - cpu, time.monotonic() - began, len(stack.outcomes) - invoked, peak_mb(function))

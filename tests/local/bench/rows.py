@@ -1,0 +1,135 @@
+"""The budgets. A row yields figures, each of which is judged, and notes, which are not."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from statistics import median
+
+from . import workloads
+from .workloads import estate
+
+
+@dataclass
+class Figure:
+    what: str
+    value: float
+    budget: float
+    unit: str
+
+
+def _actions(calls):
+    return ", ".join(f"{count} {action}" for action, count in Counter(call.action for call in calls).most_common())
+
+
+def _time(label, spent):
+    return f"{label}: {spent.seconds:.1f} s of wall time, {spent.cpu_ms:.0f} ms of CPU, {spent.invocations} invocation(s)"
+
+
+def _storage(spent):
+    """What a cost estimate needs. Bytes are JSON on the wire, a little more than DynamoDB bills."""
+    grouped = defaultdict(list)
+    for call in spent.calls:
+        if not call.is_cloud:
+            grouped[call.service, call.action].append(call)
+    for (service, action), calls in sorted(grouped.items()):
+        sent = sum(len(json.dumps(call.request, separators=(",", ":"))) for call in calls)
+        keys = sum(
+            len(table["Keys"]) for call in calls if action == "BatchGetItem" for table in call.request["RequestItems"].values()
+        )
+        received = sum(call.reply_size for call in calls)
+        count = f"{len(calls)} call(s)" + (f" for {keys} key(s)" if keys else "")
+        yield f"  {service} {action}: {count}, {sent:,} B sent, {received:,} B received"
+    if not any(service == "sqs" for service, _ in grouped):
+        yield "  sqs: no calls"
+
+
+def _round_trips(calls):
+    registered = next(call for call in calls if call.action == "RegisterTargets")
+    trips, answered = 0, 0.0
+    for sent in sorted(call.time for call in calls if call.time <= registered.time):
+        if sent >= answered:  # Calls that overlap share one trip.
+            trips, answered = trips + 1, sent + workloads.ROUND_TRIP
+    return trips
+
+
+def _throttled(calls):
+    """How many calls ELB's bucket of 40, refilled at 10 a second, would have refused."""
+    tokens, last, refused = 40.0, 0.0, 0
+    for sent in sorted(call.time for call in calls if call.service == "elasticloadbalancing"):
+        tokens, last = min(40.0, tokens + 10 * (sent - last)), sent
+        refused += tokens < 1
+        tokens -= tokens >= 1
+    return refused
+
+
+def join():
+    spent = workloads.join()
+    yield Figure("One instance joins 100, warm, with derived rules", len(spent.cloud), 5, "calls")
+    yield _actions(spent.cloud)
+    yield Figure("From its event to its registration", _round_trips(spent.calls), 6, "round trips")
+
+
+def unrelated():
+    run = estate(100, 10)
+    read = sum(call.reply_size for call in run.unrelated_event.calls if call.service == "dynamodb")
+    yield Figure("An unrelated event, among 100 bindings", len(run.unrelated_event.cloud), 1, "calls")
+    yield Figure("What it reads from DynamoDB", read, 3999, "bytes")
+    for label, spent in (("the unrelated event", run.unrelated_event), ("an event that adds a target", run.related_event)):
+        yield _time(label, spent)
+        yield from _storage(spent)
+
+
+def first_sync():
+    calls = workloads.first_sync().cloud
+    yield Figure("First sync of 1,000 targets", len(calls), 16, "calls")
+    yield _actions(calls)
+
+
+def burst():
+    calls = workloads.burst().cloud
+    yield Figure("A burst of 500 launch events", len(calls), 15, "calls")
+    yield _actions(calls)
+
+
+def _sweep(bindings):
+    spent = estate(bindings, 10).sweep
+    yield Figure(f"A quiet sweep of {bindings:,} bindings", len(spent.cloud) / bindings, 1.15, "calls a group")
+    yield Figure("What ELB would throttle of it", _throttled(spent.calls), 0, "calls")
+    yield _actions(spent.cloud)
+    yield _time("the sweep", spent)
+    yield from _storage(spent)
+
+
+def cold_start():
+    ours, theirs, calls = zip(*workloads.cold_starts(5), strict=True)
+    yield Figure("Cold start to the first answer, against boto3", 100 * median(ours) / median(theirs), 10, "% of its CPU")
+    yield f"median of {len(ours)}: lbsync {median(ours):.1f} ms, boto3 {median(theirs):.0f} ms, {len(calls[-1])} calls each"
+
+
+def _memory(bindings, budget):
+    run = estate(bindings, 10)
+    yield Figure(f"Peak memory at {bindings:,} bindings of 10 members", run.sweep.peak_mb, budget, "MB")
+    yield f"{run.first_sync.peak_mb:.1f} MB after the first sync, {run.sweep.peak_mb:.1f} MB after a sweep"
+    yield _time("the first sync", run.first_sync)
+
+
+def _growth(what, small, large):
+    for label, before, after in (("first sync", small.first_sync, large.first_sync), ("sweep", small.sweep, large.sweep)):
+        yield Figure(f"Ten times the {what}: {label}", after.cpu_ms / before.cpu_ms, 12, "times the CPU")
+        yield f"{before.cpu_ms:.1f} ms, then {after.cpu_ms:.1f} ms"
+
+
+# The last three share the run of 1,000 bindings, which takes most of the time.
+ROWS = {
+    "join": join,
+    "unrelated": unrelated,
+    "first-sync": first_sync,
+    "burst": burst,
+    "sweep": lambda: _sweep(100),
+    "cold-start": cold_start,
+    "memory": lambda: _memory(100, 40),
+    "members": lambda: _growth("members (100 to 1,000)", estate(1, 100, sweeps=5), estate(1, 1000, sweeps=5)),
+    "sweep-1000": lambda: _sweep(1000),
+    "memory-1000": lambda: _memory(1000, 128),
+    "bindings": lambda: _growth("bindings (100 to 1,000)", estate(100, 10), estate(1000, 10)),
+}
