@@ -59,7 +59,7 @@ def template_parameters(arguments):
 def main():
     parameters, console = template_parameters(sys.argv[1:]), Console()
     sys.stdout.reconfigure(line_buffering=True)
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     with deployed(**parameters) as world, Live(world, parameters, console.say) as live:
         print("A local AWS is running, with lbsync deployed and no binding stored.\n")
