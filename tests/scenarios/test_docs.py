@@ -1,0 +1,207 @@
+"""The manual against the product: its bindings, command lines, tables and links, and the first-hour guide."""
+
+import functools
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import jsonschema
+import pytest
+import yaml
+from harness.stack import BINARIES, PROJECT, environment
+from samtranslator.yaml_helper import yaml_parse
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+EXAMPLES = sorted((PROJECT / "examples").iterdir())
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
+OFFLINE = environment(SimpleNamespace(url="http://127.0.0.1:9"), "dummy")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def doc(name):
+    return (PROJECT / "docs" / name).read_text()
+
+
+def blocks(page, *languages):
+    return [text for language, text in FENCE.findall(page.read_text()) if language in languages]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def first_cells(text, heading):
+    """The code spans in the first column of the first table under the heading."""
+    table = re.search(r"^\|.*?\n\n|^\|.*", text.split(f"\n## {heading}\n")[1], re.M | re.S)[0]
+    return {word for row in table.strip().splitlines()[2:] for word in re.findall(r"`([^`]+)`", row.split("|")[1])}
+
+
+@functools.cache
+def tool(*arguments, stdin=""):
+    done = subprocess.run([BINARIES / "lbsync", *arguments], env=OFFLINE, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def commands():
+    return set(re.findall(r"^  ([a-z]+)  ", tool("--help"), re.M)) - {"help"}
+
+
+def flags(command):
+    return set(re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", tool(command, "--help"), re.M))
+
+
+def parameters(template):
+    return set(yaml_parse((PROJECT / template).read_text())["Parameters"])
+
+
+def variants(enum):
+    body = re.search(rf"^pub enum {enum} {{\n(.*?)^}}", (PROJECT / "src/status.rs").read_text(), re.M | re.S)[1]
+    return set(re.findall(r"^    (\w+),$", body, re.M))
+
+
+BINDINGS = {path.name: path.read_text() for path in EXAMPLES} | {
+    f"{page.name}-{number}": text for page in PAGES for number, text in enumerate(blocks(page, "yaml"), 1)
+}
+
+
+@pytest.mark.parametrize("text", BINDINGS.values(), ids=BINDINGS)
+def test_a_binding_is_valid_and_fits_the_schema(text):
+    tool("validate", "-", stdin=text)
+    for document in yaml.safe_load_all(text):
+        jsonschema.validate(document, json.loads(tool("schema")))
+
+
+def test_the_examples_can_be_applied_together_and_each_has_a_recipe():
+    tool("validate", PROJECT / "examples")
+    assert [path.name for path in EXAMPLES if f"(../examples/{path.name})" not in doc("recipes.md")] == []
+
+
+@each_page
+def test_command_lines_use_real_commands_flags_and_files(page):
+    spans = re.findall(r"`(lbsync\s[^`]+)`", prose(page))
+    typed = [line for text in blocks(page, "console") for line in re.findall(r"^\$ (.*)", text, re.M)]
+    scripts = "\n".join(blocks(page, "sh") + typed).replace("\\\n", "")
+    for line in spans + re.findall(r"(?:^|\| ) *(lbsync [^|>#\n]+)", scripts, re.M):
+        command = line.split()[1]
+        assert command in commands(), line
+        assert set(re.findall(r"--[a-z-]+", line)) <= flags(command), line
+    for path in re.findall(r"\b(?:examples|events)/[\w.-]+", scripts):
+        assert (PROJECT / path).exists(), path
+    assert set(re.findall(r"^make (\w+)", scripts, re.M)) <= set(re.findall(r"^(\w+):", (PROJECT / "Makefile").read_text(), re.M))
+    overrides = " ".join(re.findall(r"--parameter-overrides ([^`\n]+)", page.read_text()))
+    assert set(re.findall(r"(\w+)=", overrides)) <= parameters("template.yaml") | parameters("spoke.yaml")
+
+
+def test_every_command_is_documented_with_its_flags():
+    text = doc("commands.md")
+    usages = {usage.split()[0]: usage for usage in re.findall(r"^\| `lbsync ([^`]+)`", text, re.M)}
+    shared = {cell.split()[0] for cell in re.findall(r"`(--[^`]+)`", text.split("\n## ")[0])} | {"--help"}
+    assert usages.keys() == commands()
+    for command, usage in usages.items():
+        assert set(re.findall(r"--[a-z-]+", usage)) | shared == flags(command), command
+    assert first_cells(text, "Permissions") == commands()
+
+
+def test_every_key_of_a_binding_is_documented():
+    def keys(node):
+        if isinstance(node, dict):
+            yield from node.get("properties", {})
+            node = list(node.values())
+        for child in node if isinstance(node, list) else []:
+            yield from keys(child)
+
+    spans = " ".join(re.findall(r"`([^`]+)`", prose(PROJECT / "docs/binding.md")))
+    assert set(keys(json.loads(tool("schema")))) - set(re.findall(r"\w+", spans)) == set()
+
+
+@pytest.mark.parametrize(("template", "heading"), [("template.yaml", "Parameters"), ("spoke.yaml", "Other accounts and Regions")])
+def test_every_parameter_is_documented(template, heading):
+    assert first_cells(doc("deployment.md"), heading) == parameters(template)
+
+
+def test_every_alarm_and_metric_is_documented():
+    text = (PROJECT / "template.yaml").read_text()
+    alarms = {name for name, resource in yaml_parse(text)["Resources"].items() if resource["Type"] == "AWS::CloudWatch::Alarm"}
+    assert first_cells(doc("deployment.md"), "Alarms") == alarms
+    assert first_cells(doc("deployment.md"), "Metrics") == set(re.findall(r'\["lbsync", "(\w+)"', text))
+
+
+@pytest.mark.parametrize(
+    ("enum", "heading"), [("Phase", "Phases"), ("WaitReason", "Waits"), ("Reason", "Problems"), ("ZoneState", "Zones")]
+)
+def test_every_word_of_a_status_is_documented(enum, heading):
+    assert first_cells(doc("problems.md"), heading) == variants(enum)
+
+
+@each_page
+def test_links_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, link
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in PAGES[0].read_text()] == []
+
+
+class Sandbox:
+    """`make sandbox`, and the second terminal."""
+
+    def __init__(self, process, folder):
+        self.process, self.folder = process, folder
+        self.preamble = "".join(re.findall(r"^  (?:export|unset) .*\n", self.type(""), re.M))
+        assert "AWS_ENDPOINT_URL=http://127.0.0.1:" in self.preamble
+
+    def type(self, line):
+        """The sandbox echoes what it reads from a pipe, so a comment marks the end of its answer."""
+        print(line, "# over", sep="\n", file=self.process.stdin, flush=True)
+        answer = ""
+        while "sandbox> # over" not in answer:
+            answer += (more := self.process.stdout.readline())
+            assert more, f"the sandbox ended:\n{answer}"
+        assert not re.search(r"^error: ", answer, re.M), answer
+        return answer
+
+    def shell(self, line):
+        merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run(self.preamble + line, shell=True, cwd=self.folder, env=OFFLINE, **merged).stdout
+
+
+def steady(output):
+    """Without what differs from run to run: progress lines, times and ids."""
+    output = re.sub(r"^ +\d+s  .*\n", "", output, flags=re.M)
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:]+Z|\b[0-9a-f]{16,17}\b", "*", output).strip()
+
+
+def test_the_first_hour_goes_as_written(tmp_path):
+    guide = PROJECT / "docs/first-hour.md"
+    [binding] = blocks(guide, "yaml")
+    (tmp_path / "web.yaml").write_text(binding)
+    arguments = shlex.split(re.search(r'^make sandbox ARGS="(.*)"', guide.read_text(), re.M)[1])
+    steps = re.findall(r"^(\$|sandbox>) (.*)\n((?:(?!\$ |sandbox> ).*\n)*)", "".join(blocks(guide, "console")), re.M)
+    assert steps
+
+    variables = os.environ | OFFLINE | {"PYTHONPATH": str(PROJECT / "tests")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "local.sandbox", *arguments], env=variables, **pipes) as process:
+        sandbox = Sandbox(process, tmp_path)
+        for prompt, line, shown in steps:
+            if prompt == "sandbox>":
+                sandbox.type(line)
+                continue
+            # The sandbox runs in real time, so a command that only looks may have to look again.
+            deadline = time.monotonic() + (30 if re.search(r"lbsync (status|history|explain|plan)", line) else 0)
+            while (seen := steady(sandbox.shell(line))) != steady(shown) and time.monotonic() < deadline:
+                time.sleep(0.5)
+            assert seen == steady(shown), line
