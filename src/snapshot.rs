@@ -4,6 +4,7 @@
 //! always the safe reading, and is noted as a need. `observe` fetches the needs in batches, and the
 //! planner runs again.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -255,7 +256,7 @@ impl<'a> View<'a> {
 
 /// Something that [`Criteria`] can select.
 pub trait Selectable {
-    fn values(&self, field: &Field) -> Vec<std::borrow::Cow<'_, str>>;
+    fn values(&self, field: &Field) -> Vec<Cow<'_, str>>;
 
     fn has(&self, field: &Field, wanted: &BTreeSet<String>) -> bool {
         self.values(field).iter().any(|value| wanted.contains(&**value))
@@ -266,23 +267,28 @@ pub trait Selectable {
     }
 }
 
+fn tag_values<'a>(tags: &'a Tags, field: &Field) -> Vec<Cow<'a, str>> {
+    match field {
+        Field::Tag(key) => tags.get(key).map(Into::into).into_iter().collect(),
+        _ => tags.keys().map(Into::into).collect(),
+    }
+}
+
 impl Selectable for Instance {
-    fn values(&self, field: &Field) -> Vec<std::borrow::Cow<'_, str>> {
+    fn values(&self, field: &Field) -> Vec<Cow<'_, str>> {
         match field {
             Field::Id => vec![(*self.id).into()],
-            Field::Tag(key) => self.tags.get(key).map(Into::into).into_iter().collect(),
-            Field::TagKey => self.tags.keys().map(Into::into).collect(),
+            Field::Tag(_) | Field::TagKey => tag_values(&self.tags, field),
             _ => self.interfaces.iter().flat_map(|interface| interface.values(field)).collect(),
         }
     }
 }
 
 impl Selectable for Interface {
-    fn values(&self, field: &Field) -> Vec<std::borrow::Cow<'_, str>> {
+    fn values(&self, field: &Field) -> Vec<Cow<'_, str>> {
         match field {
             Field::Id => vec![(*self.id).into()],
-            Field::Tag(key) => self.tags.get(key).map(Into::into).into_iter().collect(),
-            Field::TagKey => self.tags.keys().map(Into::into).collect(),
+            Field::Tag(_) | Field::TagKey => tag_values(&self.tags, field),
             Field::Description => vec![self.description.as_str().into()],
             Field::SecurityGroup => self.groups.iter().map(|id| (**id).into()).collect(),
             Field::Vpc => vec![(*self.vpc).into()],

@@ -15,7 +15,7 @@ use crate::ids::Family;
 use crate::snapshot::Question;
 
 pub async fn resolve(question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
-    match tokio::time::timeout(patience, ask(question)).await.unwrap_or(Err(NetError::Timeout)) {
+    match tokio::time::timeout(patience, ask(question, patience)).await.unwrap_or(Err(NetError::Timeout)) {
         Ok(addresses) => Ok(addresses),
         Err(NetError::Dns(DnsError::NoRecordsFound(none))) if none.response_code == ResponseCode::NoError => Ok(Vec::new()),
         Err(NetError::Timeout) => Err(Fault::new(FaultKind::Silent, "the nameserver did not answer in time")),
@@ -24,7 +24,7 @@ pub async fn resolve(question: &Question, patience: Duration) -> Lookup<Vec<IpAd
     }
 }
 
-async fn ask(question: &Question) -> Result<Vec<IpAddr>, NetError> {
+async fn ask(question: &Question, patience: Duration) -> Result<Vec<IpAddr>, NetError> {
     let mut builder = match question.nameserver {
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
@@ -34,7 +34,7 @@ async fn ask(question: &Question) -> Result<Vec<IpAddr>, NetError> {
         None => TokioResolver::builder_tokio()?,
     };
     let options = builder.options_mut();
-    (options.timeout, options.attempts, options.use_hosts_file) = (Duration::from_secs(1), 2, ResolveHosts::Never);
+    (options.timeout, options.use_hosts_file) = (patience, ResolveHosts::Never);
     let kind = if question.family == Family::Ipv4 { RecordType::A } else { RecordType::AAAA };
     // The final dot keeps search domains from turning a missing name into some other host.
     let lookup = builder.build()?.lookup(format!("{}.", question.name), kind).await?;
