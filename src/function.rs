@@ -17,7 +17,7 @@ use crate::reconcile::{Answer, Reconciler, Sweep};
 use crate::settings::{Parameters, Settings};
 use crate::state::LastSweep;
 use crate::status::Phase;
-use crate::store::{Dynamo, Items, ONLY, StoreError};
+use crate::store::{Dynamo, Items, ONLY, StoreError, encode};
 use crate::time::Timestamp;
 use crate::trigger::{self, PayloadError};
 
@@ -148,7 +148,7 @@ fn metrics(stack: &str, answer: &Answer, now: Timestamp) -> Value {
 fn fit(answer: &mut Answer) {
     let mut most =
         answer.bindings.iter().map(|outcome| outcome.changes.len().max(outcome.status.held.len()).max(200)).max().unwrap_or(0);
-    while most > 0 && crate::store::encode(answer).len() > MOST_ANSWER_BYTES {
+    while most > 0 && encode(answer).len() > MOST_ANSWER_BYTES {
         (most, answer.truncated) = (most / 2, true);
         for outcome in &mut answer.bindings {
             outcome.changes.truncate(most);

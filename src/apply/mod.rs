@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 
+use crate::binding::NewGroup;
 use crate::cloud::{Cloud, Fault, FaultKind, Lookup, Write};
-use crate::ids::{BINDING_TAG, Resource, STACK_TAG, Scope};
+use crate::ids::{BINDING_TAG, Resource, STACK_TAG, Scope, Tags};
 use crate::plan::{Applied, Op, Plan, Step, StepResult};
 
 struct Applier<'a, C> {
@@ -122,7 +123,7 @@ impl<'a, C: Cloud> Applier<'a, C> {
     }
 
     /// Success does not prove that the group is new, so its tags are read before anything else is done to it.
-    async fn create(&self, errand: &Errand<'a>, group: &crate::binding::NewGroup, tags: &crate::ids::Tags) -> Lookup<StepResult> {
+    async fn create(&self, errand: &Errand<'a>, group: &NewGroup, tags: &Tags) -> Lookup<StepResult> {
         let arn = self.cloud.create_group(errand.scope, group, tags).await?;
         let found = self.cloud.group_tags(errand.scope, std::slice::from_ref(&arn)).await;
         let found = found.map_err(|fault| Fault::new(FaultKind::Transient, fault.message))?.remove(&arn).unwrap_or_default();

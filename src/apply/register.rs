@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Applier, Errand, batches};
 use crate::cloud::{Cloud, Fault, FaultKind, Write, ZoneCure, ZonedTarget};
 use crate::ids::{Resource, Target, Zone};
-use crate::plan::{ALL_ZONES, Op, Placing, StepResult};
+use crate::plan::{ALL_ZONES, Op, Placing, Step, StepResult};
 
 /// AWS documents no limit, but rejects larger batches now and then.
 const BATCH: usize = 200;
@@ -99,7 +99,7 @@ impl<'a, C: Cloud> Applier<'a, C> {
 
     /// What did not fit gets one more try once the obsolete targets are out. If draining ones still count, a follow-up does it.
     pub(super) async fn register_in_freed_room(&self, errand: &Errand<'a>) {
-        let freed = |position, step: &crate::plan::Step| {
+        let freed = |position, step: &Step| {
             step.resource == *errand.resource && matches!(step.op, Op::Deregister { .. }) && self.result(position).succeeded()
         };
         if !self.errands(freed).is_empty() {

@@ -8,7 +8,7 @@ use serde::de::value::{Error, StrDeserializer};
 
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
-use crate::binding::{HealthCheck, NewGroup, Seconds};
+use crate::binding::{GroupProtocol, HealthCheck, NewGroup, Seconds};
 use crate::cloud::{Fault, FaultKind, Lookup, ZonedTarget};
 use crate::ids::{BINDING_TAG, STACK_TAG, Tags, Target, Zone};
 use crate::snapshot::{Balancer, Health, Registration, TargetGroup, Targets};
@@ -198,7 +198,7 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
     TargetGroup {
         arn: found.target_group_arn().unwrap_or_default().into(),
         vpc: found.vpc_id().unwrap_or_default().into(),
-        protocol: protocol.unwrap_or(crate::binding::GroupProtocol::Tcp),
+        protocol: protocol.unwrap_or(GroupProtocol::Tcp),
         protocol_version: keyword(found.protocol_version()),
         port: small(found.port()).unwrap_or_default(),
         target_type: keyword(found.target_type()).filter(|_| protocol.is_some()),

@@ -17,6 +17,7 @@ use futures::future::try_join_all;
 use super::classify;
 use super::pace::{Pace, Quota};
 use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::ids::Tags;
 use crate::time::Timestamp;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -109,6 +110,6 @@ pub async fn in_chunks<K: ToString, T>(
 }
 
 /// Builds a map from the SDK's lists of keys and values, each of which is optional.
-pub fn pairs<'a>(list: impl IntoIterator<Item = (Option<&'a str>, Option<&'a str>)>) -> crate::ids::Tags {
+pub fn pairs<'a>(list: impl IntoIterator<Item = (Option<&'a str>, Option<&'a str>)>) -> Tags {
     list.into_iter().filter_map(|(key, value)| Some((key?.into(), value.unwrap_or_default().into()))).collect()
 }

@@ -9,7 +9,7 @@ use super::error::ToolError;
 use super::output::{self, Output, PLAIN, Text, count};
 use super::render;
 use super::stack::Stack;
-use crate::binding::{Document, Mode, OnDelete, read_all, read_stored};
+use crate::binding::{Binding, Document, Mode, OnDelete, read_all, read_stored};
 use crate::ids::Name;
 use crate::state::{Directive, Memory};
 use crate::status::{Phase, Status};
@@ -116,7 +116,7 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
         && (purging || memory.purging || last_valid.as_ref().is_some_and(|binding| binding.on_delete == OnDelete::Remove));
     let created: Vec<_> = last_valid
         .iter()
-        .flat_map(crate::binding::Binding::target_groups)
+        .flat_map(Binding::target_groups)
         .filter_map(|entry| Some(entry.create.as_ref()?.name.as_str()))
         .collect();
 

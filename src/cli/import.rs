@@ -13,6 +13,7 @@ use crate::cloud::{Cloud, Lookup};
 use crate::ids::{Arn, GroupKey, InstanceId, SCALING_GROUP_TAG, Scope, TargetId, Zone};
 use crate::plan::ALL_ZONES;
 use crate::snapshot::{Health, Instance, Selectable, TargetGroup};
+use crate::store::encode;
 
 /// Tags that say what an instance is for come first, and `Name` last.
 const TELLING_TAGS: [&str; 6] = ["role", "service", "app", "application", "component", "tier"];
@@ -90,7 +91,7 @@ pub async fn run(stack: &Stack, reference: &str, out: Output) -> Result<(), Tool
     let bindings = Importer { cloud: &cloud, scope, group }.bindings(name).await.map_err(explain)?;
     if out.json {
         // One document a line, split by `---`, is what `apply` reads; a single binding is plain JSON.
-        return Ok(output::document(&bindings.iter().map(crate::store::encode).collect::<Vec<_>>().join("\n---\n"))?);
+        return Ok(output::document(&bindings.iter().map(encode).collect::<Vec<_>>().join("\n---\n"))?);
     }
     Ok(output::document(&serde_saphyr::to_string_multiple(&bindings).map_err(|error| ToolError::Other(error.to_string()))?)?)
 }

@@ -16,6 +16,7 @@ mod stack;
 
 use std::process::ExitCode;
 
+use crate::binding::schema;
 use args::{Args, Command};
 use clap::{CommandFactory, Parser};
 use error::ToolError;
@@ -39,7 +40,7 @@ async fn run(Args { command, shared }: Args) -> Result<ExitCode, ToolError> {
     let stack = async || Stack::connect(&shared).await;
     match command {
         Command::Validate { paths } => bindings::validate(&files::read(&paths)?, out)?,
-        Command::Schema => output::json(&crate::binding::schema())?,
+        Command::Schema => output::json(&schema())?,
         Command::Plan { paths, detailed_exitcode } => {
             let documents = files::read(&paths)?;
             return preview::plan(stack().await?, &documents, detailed_exitcode, out).await;

@@ -11,6 +11,7 @@ use super::stack::{RUN_TIME, Stack};
 use crate::ids::{InstanceId, Name};
 use crate::plan::TagCheck;
 use crate::state::{Directive, Route};
+use crate::status::Time;
 use crate::store::{Item, Items, Store};
 use crate::time::Timestamp;
 use crate::trigger::{Message, Request};
@@ -63,7 +64,7 @@ pub async fn pause(stack: &Stack, name: Name, duration: Option<Duration>, out: O
     let until = duration.map(|duration| Timestamp::now() + duration);
     decide(stack, "pause", &Directive::Pause { binding: name.clone(), until: until.unwrap_or(Timestamp::NEVER) }, true).await?;
     let end = until.map_or_else(|| format!("`lbsync resume {name}`"), |until| until.to_string());
-    let result = json!({"name": name, "result": "paused", "until": until.map(crate::status::Time)});
+    let result = json!({"name": name, "result": "paused", "until": until.map(Time)});
     Ok(out.result(&result, || Text::of(format_args!("{name} is paused until {end}")))?)
 }
 

@@ -2,6 +2,7 @@
 
 use super::intent::Intent;
 use super::{Plan, World};
+use crate::binding::Source;
 use crate::cloud::Fault;
 use crate::ids::{ALLOW_TAG, Resource, Scope, Tags};
 use crate::settings::{Access, Settings};
@@ -25,7 +26,7 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
     for intent in intents.iter().filter(|intent| intent.subject.active) {
         let scaling_groups = plan.binding(intent).memory.scaling_groups.clone();
         let named = intent.binding.iter().flat_map(|binding| binding.members()).filter_map(|selector| match &selector.source {
-            crate::binding::Source::ScalingGroup(name) => Some((&selector.scope, name)),
+            Source::ScalingGroup(name) => Some((&selector.scope, name)),
             _ => None,
         });
         let hooked = scaling_groups.iter().map(|(scope, name)| (scope, name)).chain(named).filter(|_| intent.has_hooks());

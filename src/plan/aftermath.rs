@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::report::Report;
 use super::{Applied, Input, Op, Step, StepResult, access, created, zones};
 use crate::cloud::FaultKind;
-use crate::ids::Resource;
+use crate::ids::{GroupKey, Resource};
 use crate::snapshot::Health;
 use crate::status::{Reason, RuleStatus, TargetStatus, WaitReason};
 
@@ -56,12 +56,8 @@ pub fn note(input: Input<'_>, report: &mut Report, step: &Step, result: &StepRes
 
 fn is_draining(input: Input<'_>, resource: &Resource) -> bool {
     let Resource::TargetGroup(key) = resource else { return false };
-    let listings = input
-        .snapshot
-        .0
-        .values()
-        .flat_map(|site| &site.targets)
-        .filter(|(arn, _)| crate::ids::GroupKey::from_arn(arn).as_ref() == Some(key));
+    let listings =
+        input.snapshot.0.values().flat_map(|site| &site.targets).filter(|(arn, _)| GroupKey::from_arn(arn).as_ref() == Some(key));
     listings.filter_map(|(_, live)| live.as_ref().ok()).flat_map(BTreeMap::values).any(|found| found.health == Health::Draining)
 }
 

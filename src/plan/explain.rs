@@ -9,10 +9,11 @@ use super::members::{Member, Purpose};
 use super::report::listed;
 use super::zones::{ALL_ZONES, GroupIntent, Want};
 use super::{Input, Plan, World};
-use crate::binding::{Criteria, Field, Selector, Source, ZoneMode};
+use crate::binding::{Binding, Criteria, Field, Selector, Source, ZoneMode};
 use crate::ids::{MemberId, Name, SCALING_GROUP_TAG, Scope, Target, TargetId, is_id};
 use crate::rule::{Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Health, Instance, Interface, Needs, Selectable, TargetGroup, View};
+use crate::status::Reason;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,7 +72,7 @@ pub fn explain(input: Input<'_>, plan: &Plan, name: &Name, member: &str) -> (Opt
 
 impl<'a> Inquiry<'_, 'a> {
     fn selectors(&self) -> impl Iterator<Item = &'a Selector> + use<'a> {
-        self.intent.binding.into_iter().flat_map(crate::binding::Binding::members)
+        self.intent.binding.into_iter().flat_map(Binding::members)
     }
 
     fn find_instance(&self) -> Option<(&'a Scope, &'a Instance)> {
@@ -150,8 +151,7 @@ impl<'a> Inquiry<'_, 'a> {
         problems.extend(
             recorded.filter(|problem| is_named(&problem.message) && !problems.contains(problem)).cloned().collect::<Vec<_>>(),
         );
-        let general =
-            [crate::status::Reason::LookupFailed, crate::status::Reason::TargetGroupNotFound, crate::status::Reason::NotOwned];
+        let general = [Reason::LookupFailed, Reason::TargetGroupNotFound, Reason::NotOwned];
         let problems = problems.into_iter().filter(|problem| general.contains(&problem.reason) || is_named(&problem.message));
         Explanation {
             binding: self.intent.name.clone(),

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::intent::{Intent, Stance};
 use super::targets::Lingering;
 use super::{Op, Plan, Step, World};
-use crate::binding::Source;
+use crate::binding::{Mode, Source};
 use crate::ids::{InstanceId, MemberId, Resource, Scope, TargetId};
+use crate::settings::Access;
 use crate::snapshot::{Health, Instance, Interface, Lifecycle};
 use crate::state::HookWait;
 use crate::status::WaitReason;
@@ -77,9 +78,8 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], lingering: &Lingering
 
 impl World<'_> {
     /// A paused or invalid binding still completes terminate hooks, unless it would only be observed.
-    fn may_complete_hooks(&self, intent: &Intent<'_>, mode: crate::binding::Mode) -> bool {
-        intent.enforces()
-            || (mode == crate::binding::Mode::Enforce && self.settings.parameters.access != crate::settings::Access::ReadOnly)
+    fn may_complete_hooks(&self, intent: &Intent<'_>, mode: Mode) -> bool {
+        intent.enforces() || (mode == Mode::Enforce && self.settings.parameters.access != Access::ReadOnly)
     }
 }
 

@@ -6,7 +6,7 @@ use super::aftermath::note;
 use super::conclusion::{Concluder, Conclusion, Occasion};
 use super::{Applied, Input, Op, Plan, Step, StepResult};
 use crate::ids::{Name, Resource};
-use crate::state::Ledgers;
+use crate::state::{GroupLedger, Ledgers};
 use crate::status::WaitReason;
 
 /// Without `applied`, this is a preview: it concludes as if every step had been done.
@@ -66,7 +66,7 @@ fn update_ledgers(input: Input<'_>, plan: &Plan, applied: &Applied, ledgers: &mu
                         ledger.targets.entry(target.clone()).and_modify(|holding| holding.leaving = true);
                     }
                     Op::UntagGroup if result.succeeded() => ledger.creator = None,
-                    Op::DeleteGroup if result.succeeded() => *ledger = crate::state::GroupLedger::default(),
+                    Op::DeleteGroup if result.succeeded() => *ledger = GroupLedger::default(),
                     _ => {}
                 }
                 if applied.zone_fallbacks.contains(key) {
@@ -110,7 +110,7 @@ fn tidy(input: Input<'_>, ledgers: &mut Ledgers) {
     let anyone_left = input.subjects.values().any(|subject| subject.spec.is_some());
     for ledger in ledgers.groups.values_mut().filter(|ledger| ledger.targets.is_empty() && ledger.creator.is_none()) {
         if !anyone_left || (ledger.deselected.is_empty() && ledger.zone_fallback.is_none()) {
-            *ledger = crate::state::GroupLedger::default();
+            *ledger = GroupLedger::default();
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::cloud::Cloud;
 use crate::ids::Name;
 use crate::plan::{Conclusion, Plan};
 use crate::state::{Directive, Ledgers, Memory, Route, is_default};
-use crate::status::{HistoryEntry, Time};
+use crate::status::{Cause, HistoryEntry, Time};
 use crate::store::{Item, Items, Store, Stored};
 
 fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
@@ -54,7 +54,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
             store.update(name, self.subjects.get(name).and_then(|subject| subject.record.as_ref()), conclusion.record.as_ref())
         });
         let history = conclusions.iter().filter(|(_, conclusion)| conclusion.applied && !conclusion.changes.is_empty()).map(async |(name, conclusion)| {
-            let trigger = self.agenda.occasions.get(name).map_or_else(|| crate::status::Cause::new("a related binding's run"), |occasion| occasion.cause.clone());
+            let trigger = self.agenda.occasions.get(name).map_or_else(|| Cause::new("a related binding's run"), |occasion| occasion.cause.clone());
             for change in &conclusion.changes {
                 tracing::info!(binding = &**name, action = ?change.action, resource = change.resource, subject = change.subject, reason = change.reason, "changed");
             }

@@ -13,7 +13,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::envelope::{Envelope, FORMAT};
 use super::{Item, Key, Store, StoreError, Stored, encode};
-use crate::aws::classify;
+use crate::aws::{CONNECT_TIMEOUT, classify};
 use crate::cloud::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::state::Directive;
@@ -36,9 +36,8 @@ impl Dynamo {
     /// Without the queue's URL, it is looked up by name when first needed.
     pub fn new(config: &SdkConfig, stack: &str, queue_url: Option<String>) -> Self {
         // A call must fit the last tenth of an invocation, in which results are recorded.
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(crate::aws::CONNECT_TIMEOUT)
-            .operation_attempt_timeout(Duration::from_secs(5));
+        let timeouts =
+            TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(Duration::from_secs(5));
         let config = config.to_builder().timeout_config(timeouts.operation_timeout(Duration::from_secs(10)).build()).build();
         Self {
             tables: aws_sdk_dynamodb::Client::new(&config),

@@ -12,6 +12,7 @@ pub use dynamo::Dynamo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::cloud::Fault;
 use crate::ids::Name;
 use crate::settings::Parameters;
 use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
@@ -27,7 +28,7 @@ pub enum StoreError {
     #[error("{0} does not exist")]
     Missing(String),
     #[error("cannot {action}: {fault}")]
-    Call { action: String, fault: crate::cloud::Fault },
+    Call { action: String, fault: Fault },
     #[error("cannot read the state item {key}: {cause}")]
     Unreadable { key: String, cause: String },
 }

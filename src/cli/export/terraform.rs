@@ -6,7 +6,7 @@ use hcl::expr::{Object, ObjectKey, TemplateExpr, Traversal, Variable};
 use hcl::{Block, Body, Expression, Identifier};
 use serde_json::{Value, json};
 
-use crate::binding::{Document, GroupProtocol, NewGroup};
+use crate::binding::{Document, GroupEntry, GroupProtocol, HealthCheck, NewGroup};
 use crate::ids::Tags;
 
 /// Each attribute's place in `aws_lb_target_group`: nested blocks, then the argument.
@@ -90,10 +90,7 @@ fn arguments(group: &NewGroup, stack: &str) -> Result<Arguments, String> {
         ("target_type", json!(group.target_type)),
         ("ip_address_type", json!(group.ip_address_type)),
         ("protocol_version", json!(group.protocol_version)),
-        (
-            "health_check.protocol",
-            json!(check.protocol.or((check != crate::binding::HealthCheck::default()).then_some(default_check))),
-        ),
+        ("health_check.protocol", json!(check.protocol.or((check != HealthCheck::default()).then_some(default_check)))),
         ("health_check.port", json!(check.port)),
         ("health_check.path", json!(check.path)),
         ("health_check.interval", json!(check.interval.map(|time| time.0))),
@@ -165,7 +162,7 @@ fn spec(document: &Document, groups: &BTreeMap<&str, &NewGroup>) -> Expression {
         Some(Value::Null) | None => None,
         Some(single) => Some(vec![single]),
     };
-    let entry = |(written, entry): (&Value, &crate::binding::GroupEntry)| {
+    let entry = |(written, entry): (&Value, &GroupEntry)| {
         let exported = entry.create.is_some() || (groups.contains_key(entry.reference()) && entry.scope().is_home());
         let arn = || {
             Traversal::builder(Variable::unchecked(GROUP))
