@@ -7,6 +7,7 @@ _AFTER_HOOK = {
     "Pending:Wait": "InService",
     "Terminating:Wait": "Terminating:Proceed",
     "Warmed:Pending:Wait": "Warmed:Running",
+    "Warmed:Terminating:Wait": "Warmed:Terminating:Proceed",
 }
 
 
@@ -36,8 +37,9 @@ def describe_auto_scaling_groups(account, request):
     return {"NextToken": token, "AutoScalingGroups": [{
         "AutoScalingGroupName": g.name, "Instances": _members(g, [False]), "Tags": tag_list(g.tags),
         "MinSize": 0, "MaxSize": 1000, "DesiredCapacity": len(g.states), "DefaultCooldown": 300,
-        "AvailabilityZones": list(account.zone_ids), "HealthCheckType": "EC2", "TargetGroupARNs": [],
-        "CreatedTime": "2026-01-01T00:00:00Z",
+        "AvailabilityZones": list(account.zone_ids), "HealthCheckType": "EC2",
+        "CreatedTime": "2026-01-01T00:00:00Z", "TargetGroupARNs": [t.arn for t in g.attached],
+        "TrafficSources": [{"Identifier": t.arn, "Type": "elbv2"} for t in g.attached],
     } for g in found]}  # fmt: skip
 
 

@@ -112,6 +112,7 @@ class AutoScalingGroup:
     hooks: dict = field(default_factory=dict)  # hook name -> "LAUNCHING" or "TERMINATING"
     waiting: set = field(default_factory=set)  # (hook name, instance)
     completed: list = field(default_factory=list)  # (hook name, instance id, result)
+    attached: list = field(default_factory=list)  # target groups that Auto Scaling itself fills
 
     def add(self, instance, state="InService"):
         instance.tags["aws:autoscaling:groupName"] = self.name

@@ -26,6 +26,8 @@ def _select(account, request, items, facts, ids_key, not_found):
         raise AwsError("InvalidParameterValue", "Value for parameter maxResults is invalid")
     if sum(len(f.get("Values", [])) for f in filters) > 200:
         raise AwsError("FilterLimitExceeded", "The maximum number of filter values specified on a single call is 200")
+    if any(len(value) > 255 for f in filters for value in f.get("Values", [])):
+        raise AwsError("FilterLimitExceeded", "The maximum length for a filter value is 255 characters")
     if missing := [i for i in ids or [] if i not in items]:
         raise AwsError(not_found, f"The ID '{', '.join(missing)}' does not exist")
 

@@ -1,0 +1,167 @@
+"""Bindings that leave the table, and a state table that is lost."""
+
+import pytest
+from harness.world import accepted, binding, ips, tcp
+
+
+def creating(w, name="web", **fields):
+    return binding(name, targetGroups=[{"create": {"name": name, "protocol": "TCP", "port": 80, "vpc": w.vpc.id}}], **fields)
+
+
+@pytest.mark.parametrize("noticed_by", ["stream", "sweep"])
+def test_an_item_removed_with_keep_leaves_everything_and_drops_ownership(w, noticed_by):
+    fleet = w.fleet(2)
+    w.apply(creating(w, ingress=[tcp(80)]))
+    w.remove("web")
+    if noticed_by == "sweep":
+        w.stack.collect()
+        w.stack.ready.clear()
+        w.stack.fire_schedule()
+    w.settle()
+    [group] = w.aws.target_groups.values()
+    assert (group.ids, w.sg.ingress, w.json("status")) == (ips(fleet), {"tcp 80 10.0.0.0/8"}, [])
+    assert not {"lbsync:stack", "lbsync:binding"} & (group.tags | w.sg.rules[-1].tags).keys()
+    w.assert_quiet()
+
+
+@pytest.mark.parametrize("noticed_by", ["stream", "sweep"])
+def test_an_item_removed_with_remove_takes_what_it_owned_in_the_usual_order(w, noticed_by):
+    group, _ = w.group(), w.fleet(2)
+    w.apply(binding(ingress=[tcp(80)], onDelete="remove"))
+    w.remove("web")
+    if noticed_by == "sweep":
+        w.stack.collect()
+        w.stack.ready.clear()
+        w.stack.fire_schedule()
+    w.settle()
+    assert group.ids == set() and w.sg.ingress
+    group.finish_draining()
+    w.follow_up()
+    assert (w.sg.ingress, w.json("status"), w.stack.delayed) == (set(), [], [])
+
+
+def test_the_last_valid_document_decides_what_deletion_does(w):
+    group, _ = w.group(), w.fleet(2)
+    w.apply(binding(onDelete="remove"))
+    w.put("web", binding(onDelete="keep", misspelt=True))
+    w.settle()
+    w.remove("web")
+    w.settle()
+    assert group.ids == set()
+
+
+def test_a_change_to_keep_counts_even_if_the_item_is_deleted_before_it_was_run(w):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(onDelete="remove"))
+    w.put("web", binding(onDelete="keep"))
+    w.stack.collect()
+    w.remove("web")
+    w.settle()
+    assert group.ids == ips(fleet)
+
+
+def test_keeping_a_shared_rule_leaves_it_owned_by_the_binding_that_remains(w):
+    rules = lambda name, port: {"name": name, "securityGroups": [w.sg.id], "ingress": [tcp(port)]}
+    w.apply(rules("one", 80), rules("two", 80))
+    w.delete("one")
+    w.apply(rules("two", 81))
+    assert w.sg.ingress == {"tcp 81 10.0.0.0/8"}
+
+
+def test_purging_two_bindings_together_leaves_nothing_that_they_shared(w):
+    group, _ = w.group(), w.fleet(2)
+    w.apply(*(binding(name, use={"use": "web"}, ingress=[tcp(80)], onDelete="remove") for name in ("one", "two")))
+    w.remove("one"), w.remove("two")
+    w.settle()
+    group.finish_draining()
+    w.follow_up()
+    assert (group.targets, w.sg.ingress) == ({}, set())
+
+
+def test_a_binding_stored_again_during_its_purge_comes_back_whole(w):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(ingress=[tcp(80)]))
+    w.delete("web", "--purge")
+    w.apply(binding(ingress=[tcp(80)]))
+    w.follow_up()
+    assert (group.ids, len(w.sg.ingress), w.phase()) == (ips(fleet), 1, "Ready")
+    w.remove("web")
+    w.sweep()
+    assert (group.ids, len(w.sg.ingress)) == (ips(fleet), 1)
+
+
+def test_a_purge_ends_when_its_groups_no_longer_exist(w):
+    group, _ = w.group(), w.fleet(1)
+    w.apply(binding(ingress=[tcp(80)]))
+    del w.aws.target_groups[group.arn], w.aws.security_groups[w.sg.id]
+    w.delete("web", "--purge")
+    w.follow_up()
+    assert (w.json("status"), w.stack.delayed) == ([], [])
+
+
+def test_a_created_group_that_someone_deletes_is_created_and_filled_again(w):
+    fleet = w.fleet(2)
+    w.apply(creating(w))
+    w.aws.target_groups.clear()
+    w.sweep()
+    [group] = w.aws.target_groups.values()
+    assert (group.ids, w.problems()) == (ips(fleet), {})
+    assert group.arn in w.cli("status", "web").stdout
+
+
+def test_with_the_state_table_emptied_nothing_wanted_is_removed_and_ownership_returns(w):
+    group, [gone, staying], api = w.group(), w.fleet(2), w.fleet(3, role="api")
+    shared = binding("api", role="api", use={"use": "web", "exclusive": True}, ingress=[tcp(81)])
+    w.apply(binding(ingress=[tcp(80)]), shared, creating(w, "made"))
+    w.empty_state()
+    w.stack.cold_start()
+    with w.no_writes():
+        assert w.stack.invoke({"reconcile": ["api"]}).error is None
+        w.sweep()
+    assert {status["phase"] for status in w.json("status")} == {"Ready"}
+    w.aws.terminate(gone)
+    w.sweep()
+    assert group.ids == ips([staying, *api])
+
+
+def test_with_the_state_table_emptied_a_failed_look_up_costs_no_binding_its_rules(w):
+    w.group(), w.fleet(1)
+    w.apply(binding(ingress=[tcp(80)]), {"name": "fixed", "securityGroups": [w.sg.id], "ingress": [tcp(22)]})
+    w.empty_state()
+    w.stack.cold_start()
+    with w.calls() as made, w.failing("DescribeInstances"):
+        w.sweep()
+        w.sweep()
+    assert accepted(made) == []
+
+
+def test_a_purge_that_is_overtaken_by_a_new_document_is_forgotten(w):
+    group, fleet = w.group(), w.fleet(1)
+    w.apply(binding())
+    w.cli("delete", "web", "--purge", "--yes")
+    w.put("web", binding())
+    w.sweep()
+    w.remove("web")
+    w.settle()
+    assert group.ids == ips(fleet)
+
+
+def test_the_purge_of_a_paused_binding_waits_for_resume(w):
+    group, fleet = w.group(), w.fleet(1)
+    w.apply(binding(onDelete="remove"))
+    w.cli("pause", "web")
+    w.remove("web")
+    w.settle()
+    assert (group.ids, w.phase()) == (ips(fleet), "Paused")
+    w.cli("resume", "web")
+    w.settle()
+    assert group.ids == set()
+
+
+def test_a_new_binding_does_not_inherit_the_pause_of_a_deleted_one(w):
+    w.group()
+    w.apply(binding())
+    w.cli("pause", "web")
+    w.delete("web")
+    w.apply(binding())
+    assert w.phase() == "Ready"
