@@ -96,7 +96,7 @@ pub struct Deselection {
 #[serde(default)]
 pub struct RuleLedger {
     pub claims: BTreeMap<Name, BTreeMap<Rule, Claim>>,
-    /// Rules whose tag was just removed. A lagging read that still shows it must not get them revoked.
+    /// Rules that are nobody's although a read may show the tag: it was removed at that time, or `NEVER` will be.
     pub disowned: BTreeMap<RuleId, Timestamp>,
 }
 

@@ -29,6 +29,9 @@ pub struct Status {
     pub due: Vec<Change>,
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+    /// Worth knowing, and no fault.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub paused_until: Option<Time>,
     /// Its item has left the table, and lbsync is still cleaning up.

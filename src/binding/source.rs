@@ -72,7 +72,11 @@ pub fn read_all(text: &str) -> Vec<Result<Document, Flaw>> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let trees = match tree::parse(&json_as_yaml(&text).unwrap_or_else(|| text.clone())) {
         Ok(trees) => trees,
-        Err(flaw) => return vec![Err(flaw)],
+        Err(flaw) => {
+            let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+            let help = pasted.map(|line| format!("line {} has a no-break space, which YAML does not take for a space", line + 1));
+            return vec![Err(Flaw { help, ..flaw })];
+        }
     };
     let lines: Vec<_> = text.split_inclusive('\n').collect();
     let read = |tree: tree::Tree| {

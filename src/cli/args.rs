@@ -50,7 +50,7 @@ pub enum Command {
         /// Files, folders, or - for standard input
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
-        /// Exit with 2 if changes are due, and with 1 if a look-up failed
+        /// Exit with 2 if changes are due or held, and with 1 if something could not be read
         #[arg(long)]
         detailed_exitcode: bool,
     },

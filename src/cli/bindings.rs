@@ -67,7 +67,7 @@ pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>
     })?;
     match statuses.iter().find(|status| !matches!(status.phase, Phase::Ready | Phase::Drifted)) {
         Some(Status { name, phase, .. }) => {
-            let verb = if is_moving(*phase) { "timed out while it was" } else { "is" };
+            let verb = if is_moving(*phase) { "the wait timed out while it was" } else { "it ended" };
             Err(ToolError::Other(format!("{name} is stored, but {verb} {phase:?}; see `lbsync status {name}`")))
         }
         None => Ok(()),

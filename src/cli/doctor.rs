@@ -26,7 +26,7 @@ const CHECKS: [&str; 6] = ["stack", "sweep", "tags", "bindings", "hooks", "rival
 struct Diagnosis {
     findings: BTreeSet<Finding>,
     /// Worth knowing, and no fault.
-    notes: Vec<String>,
+    notes: BTreeSet<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -107,9 +107,11 @@ async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnos
     for directive in stack.check(stack.store.directives(now).await)?.0.into_values() {
         match directive {
             Directive::Drain { instance } => {
-                diagnosis.notes.push(format!("{instance} is drained until `lbsync undrain {instance}`"));
+                diagnosis.notes.insert(format!("{instance} is drained until `lbsync undrain {instance}`"));
             }
-            Directive::Pause { binding, .. } => diagnosis.notes.push(format!("{binding} is paused")),
+            Directive::Pause { binding, .. } => {
+                diagnosis.notes.insert(format!("{binding} is paused"));
+            }
             _ => {}
         }
     }
@@ -121,6 +123,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
     let present = dry_run(stack, Concern::All, BTreeMap::new()).await?.bindings.into_iter().map(|outcome| outcome.status);
     for status in present.chain(stack.statuses(None).await?) {
         let name = &status.name;
+        diagnosis.notes.extend(status.notes.iter().map(|note| format!("{name}: {note}")));
         status.warnings.iter().for_each(|warning| diagnosis.find("tags", format!("{name}: {warning}")));
         status
             .problems

@@ -6,16 +6,18 @@ use super::render;
 use super::stack::{PREVIEW_TIME, Stack};
 use crate::ids::Name;
 use crate::plan::TagCheck;
-use crate::store::Items;
+use crate::state::LastSweep;
+use crate::store::{Items, ONLY};
 use crate::time::Timestamp;
 
 pub async fn status(stack: &Stack, name: Option<&Name>, out: Output) -> Result<(), ToolError> {
+    let last_sweep = stack.check(stack.store.read(ONLY).await)?.map(|LastSweep(time)| time);
     if let Some(name) = name {
         let status = stack.status(name).await?;
-        return Ok(out.result(&status, || render::status(&status))?);
+        return Ok(out.result(&status, || render::dated(render::status(&status), last_sweep))?);
     }
     let statuses = stack.statuses(None).await?;
-    Ok(out.result(&statuses, || render::table(&statuses))?)
+    Ok(out.result(&statuses, || render::table(&statuses, last_sweep))?)
 }
 
 pub async fn history(stack: &Stack, name: &Name, limit: usize, out: Output) -> Result<(), ToolError> {

@@ -69,7 +69,11 @@ impl Output {
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    document(&serde_json::to_string_pretty(value)?)
+    // JSON allows these raw inside a string, and there an escape means the same.
+    let escape = |character| {
+        if character != '\n' && steers(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+    };
+    document(&serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>())
 }
 
 /// Exactly as it is into a file or a pipe; escaped on a terminal.
@@ -81,11 +85,14 @@ pub fn document(text: &str) -> io::Result<()> {
     )
 }
 
+fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub fn plain(text: impl Display) -> String {
     let mut safe = String::new();
     for character in text.to_string().chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if steers(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);

@@ -23,10 +23,11 @@ pub async fn plan(stack: Stack, documents: &[Document], detailed_exitcode: bool,
     let answer = dry_run(&stack, Concern::Named(overlay.keys().cloned().collect()), overlay).await?;
     out.result(&answer, || render::changes(&answer, true))?;
     let mut problems = answer.bindings.iter().flat_map(|outcome| &outcome.status.problems);
-    if detailed_exitcode && problems.any(|problem| problem.reason == Reason::LookupFailed) {
-        return Err(ToolError::Other("a look-up failed, so the plan is not complete".into()));
+    let unseen = [Reason::LookupFailed, Reason::TargetGroupNotFound, Reason::SecurityGroupNotFound, Reason::NotOwned];
+    if detailed_exitcode && let Some(problem) = problems.find(|problem| unseen.contains(&problem.reason)) {
+        return Err(ToolError::Other(format!("the plan is not complete, because of {:?}", problem.reason)));
     }
-    let due = answer.bindings.iter().any(|outcome| !outcome.changes.is_empty());
+    let due = answer.bindings.iter().any(|outcome| !outcome.changes.is_empty() || !outcome.status.held.is_empty());
     Ok(ExitCode::from(if detailed_exitcode && due { 2 } else { 0 }))
 }
 

@@ -9,6 +9,7 @@ use crate::plan::Explanation;
 use crate::reconcile::Answer;
 use crate::snapshot::Health;
 use crate::status::{Action, Change, GroupStatus, HistoryEntry, Outcome, Phase, Status};
+use crate::time::Timestamp;
 
 fn sign(action: Action) -> (char, Style) {
     match action {
@@ -35,7 +36,7 @@ fn change_line(text: &mut Text, change: &Change) {
 pub fn changes(answer: &Answer, dry_run: bool) -> Text {
     let mut text = Text::default();
     for Outcome { status, changes } in &answer.bindings {
-        let quiet = changes.is_empty() && status.held.is_empty();
+        let quiet = changes.is_empty() && status.held.is_empty() && status.problems.is_empty();
         let note = match status.phase {
             Phase::Paused => ": paused, so nothing is written".into(),
             _ if !dry_run => format!(": {:?}", status.phase),
@@ -75,7 +76,9 @@ pub fn changes(answer: &Answer, dry_run: bool) -> Text {
     let [add, change, remove] = ['+', '~', '-'].map(|wanted| all().filter(|change| sign(change.action).0 == wanted).count());
     let held: usize = answer.bindings.iter().map(|outcome| outcome.status.held.len()).sum();
     let closing = match answer.bindings.len() {
-        0 if answer.deferred.is_empty() => "The payload concerns no stored binding.".into(),
+        0 if answer.deferred.is_empty() => {
+            "The payload concerns no stored binding. Check its names, or the event's account and Region.".into()
+        }
         _ if dry_run => format!("Plan: {add} to add, {change} to change, {remove} to remove, {held} held."),
         _ => format!("{add} added, {change} changed, {remove} removed, {held} held."),
     };
@@ -88,9 +91,10 @@ pub fn changes(answer: &Answer, dry_run: bool) -> Text {
 }
 
 fn troubles(text: &mut Text, status: &Status) {
-    status.waits.iter().for_each(|wait| text.line(YELLOW, format_args!("  waiting in {}: {}", wait.resource, wait.message)));
+    status.waits.iter().for_each(|wait| text.line(YELLOW, format_args!("  waiting for {} ({})", wait.message, wait.resource)));
     status.problems.iter().for_each(|problem| text.line(RED, format_args!("  {:?}: {}", problem.reason, problem.message)));
     status.warnings.iter().for_each(|warning| text.line(YELLOW, format_args!("  warning: {warning}")));
+    status.notes.iter().for_each(|note| text.line(PLAIN, format_args!("  note: {note}")));
 }
 
 fn notes(status: &Status) -> String {
@@ -124,7 +128,16 @@ pub fn summary(status: &Status) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-pub fn table(statuses: &[Status]) -> Text {
+/// No event announces a change of health, so a status can be a sweep old.
+pub fn dated(mut text: Text, last_sweep: Option<Timestamp>) -> Text {
+    let sweep =
+        last_sweep.map_or_else(|| "no sweep has finished yet".into(), |time| format!("the last sweep finished at {time}"));
+    text.gap();
+    text.line(PLAIN, format_args!("As last reconciled; {sweep}. `lbsync explain` reads AWS now."));
+    text
+}
+
+pub fn table(statuses: &[Status], last_sweep: Option<Timestamp>) -> Text {
     if statuses.is_empty() {
         return Text::of("No binding is stored. Store one with `lbsync apply`.");
     }
@@ -137,7 +150,7 @@ pub fn table(statuses: &[Status]) -> Text {
             &[&status.name, &format_args!("{:?}", status.phase), &healthy(status), &status.rules.len(), &since, &notes(status)],
         );
     }
-    text
+    dated(text, last_sweep)
 }
 
 pub fn status(status: &Status) -> Text {
@@ -200,7 +213,7 @@ pub fn holdings(status: &Status, created: &[&str], removes: bool) -> Text {
     let (heading, style) = if removes {
         ("removes, without a brake, what no other binding claims of", RED)
     } else {
-        ("leaves in place, no longer managed", PLAIN)
+        ("leaves these in place, and lbsync will no longer remove them", PLAIN)
     };
     let mut text = Text::of(format_args!("Deleting {} {heading}:", status.name));
     for group in &status.target_groups {

@@ -20,7 +20,8 @@ pub fn cure(settings: &Settings, resource: &Resource) -> String {
 }
 
 pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
-    if world.tag_check == TagCheck::LeftToIam || world.settings.parameters.access != Access::Tagged {
+    let access = world.settings.parameters.access;
+    if world.tag_check == TagCheck::LeftToIam || access == Access::Account {
         return;
     }
     for intent in intents.iter().filter(|intent| intent.subject.active) {
@@ -38,10 +39,15 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
         for (resource, scope) in resources {
             let allowed = tags(world, &resource, scope)
                 .map(|tags| tags.is_none_or(|tags| tags.get(ALLOW_TAG) == Some(&world.settings.stack)));
-            if allowed == Ok(false) {
-                plan.report(intent)
+            match (&allowed, access) {
+                (Ok(false), Access::Tagged) => plan
+                    .report(intent)
                     .warnings
-                    .push(format!("the function may not write to {resource}; {}", cure(world.settings, &resource)));
+                    .push(format!("{}, or the function may not write to it", cure(world.settings, &resource))),
+                (Ok(false), _) => {
+                    plan.report(intent).notes.push(format!("{} before Access becomes tagged", cure(world.settings, &resource)))
+                }
+                _ => {}
             }
             if allowed != Ok(true) && world.tag_check == TagCheck::Refuse {
                 plan.forbidden.insert(resource);

@@ -161,6 +161,7 @@ impl Concluder<'_> {
             rules: report.rules.drain(..).take(MOST_LISTED).collect(),
             due: due.iter().filter(|_| !self.preview).take(MOST_LISTED).cloned().collect(),
             warnings: std::mem::take(&mut report.warnings),
+            notes: std::mem::take(&mut report.notes),
             paused_until: self.paused_until().filter(|until| *until != Timestamp::NEVER).map(Time),
             deleting: self.subject.spec.is_none(),
         }

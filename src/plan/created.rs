@@ -98,6 +98,10 @@ impl<'a> World<'a> {
         else {
             return;
         };
+        if creator.stance == Stance::Abandon {
+            ledger.creator = None;
+            return;
+        }
         let resource = Resource::TargetGroup(key.clone());
         let ours = self.view.target_group(scope, key.name()).and_then(|group| match group {
             Some(group) => Ok(self.is_tagged_for(creator.name, self.view.group_tags(scope, &group.arn)?).then_some(group)),

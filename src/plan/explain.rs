@@ -301,8 +301,8 @@ fn zone_note(entry: &GroupIntent<'_>, group: &TargetGroup, target: &Target, want
     let placing = want.placing.as_ref()?;
     let own = placing.own.as_deref().unwrap_or("an unknown zone");
     let note = match (placing.zone.as_deref(), &target.id) {
-        (None, TargetId::Instance(_)) => format!("zone {own}: AWS knows an instance's zone, so none is sent"),
-        (None, TargetId::Address(_)) => format!("zone {own}: it is inside {}, so none is sent", group.vpc),
+        (None, TargetId::Instance(_)) => format!("zone {own}: AWS knows an instance's zone by itself"),
+        (None, TargetId::Address(_)) => format!("zone {own}: it is inside {}, so AWS finds the zone by itself", group.vpc),
         (Some(ALL_ZONES), _) => format!("zone all: it is outside {}", group.vpc),
         (Some(zone), _) if entry.entry.zone == ZoneMode::Member => {
             format!("zone {zone}: it is outside {}, and `zone: member` is set", group.vpc)

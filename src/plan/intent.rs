@@ -31,6 +31,8 @@ pub enum Stance {
     Purge,
     /// Deleted; what it owns stays, and becomes nobody's.
     Forget,
+    /// Deleted while it was only observed: as `Forget`, but not even a tag is touched.
+    Abandon,
 }
 
 pub struct Intent<'a> {
@@ -69,7 +71,7 @@ impl<'a> Intent<'a> {
     }
 
     pub fn forgets(&self) -> bool {
-        self.subject.active && self.stance == Stance::Forget
+        self.subject.active && matches!(self.stance, Stance::Forget | Stance::Abandon)
     }
 
     pub fn has_hooks(&self) -> bool {
@@ -155,8 +157,8 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
         Some(_) if paused => Stance::Paused,
         Some(_) if (read_only || observed) && !pretend => Stance::Observe,
         Some(_) => Stance::Enforce,
-        None if read_only => Stance::Observe,
-        None if observed || !removes => Stance::Forget,
+        None if read_only || observed => Stance::Abandon,
+        None if !removes => Stance::Forget,
         None if paused => Stance::Paused,
         None => Stance::Purge,
     };
@@ -208,7 +210,7 @@ fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>) -> Intent<'a> {
     intent.group_scopes.extend(intent.groups.iter().map(|entry| (entry.key.clone(), entry.scope.clone())));
     intent.rule_scopes.extend(intent.rules.placements.iter().map(|(id, placement)| (id.clone(), placement.scope.clone())));
 
-    if intent.stance != Stance::Forget {
+    if !intent.forgets() {
         for (key, scope) in intent.group_scopes.clone() {
             intent.reads(Resource::TargetGroup(key.clone()), world.live_targets(&key, &scope));
         }
@@ -237,6 +239,9 @@ fn of_bystander<'a>(world: &World<'a>, mut intent: Intent<'a>, in_play: &BTreeSe
 fn select_members<'a>(world: &World<'a>, intent: &mut Intent<'a>, selectors: impl Iterator<Item = &'a Selector>) {
     for selector in selectors {
         let found = world.select(intent, selector, Purpose::Target);
+        if found.is_empty() && !intent.uncertain && !matches!(selector.source, Source::Dns(_)) {
+            intent.report.notes.push(format!("the selector {selector} finds nobody"));
+        }
         intent.members.extend(found);
         let site = world.view.site(&selector.scope);
         intent.unread |= match &selector.source {

@@ -203,6 +203,7 @@ impl Plan {
     fn add_observed(&mut self, mut pretence: Self) {
         for (name, binding) in self.bindings.iter_mut().filter(|(_, binding)| binding.stance == Stance::Observe) {
             binding.report = pretence.bindings.remove(name).unwrap_or_default().report;
+            binding.report.notes.push("it is only observed, so nothing is written".into());
             binding.report.due =
                 pretence.steps.iter().filter(|step| step.bindings.contains(name)).filter_map(Step::change).collect();
         }

@@ -17,6 +17,7 @@ pub struct Report {
     pub rules: Vec<RuleStatus>,
     pub due: Vec<Change>,
     pub warnings: Vec<String>,
+    pub notes: Vec<String>,
     pub hooks_done: BTreeSet<HookWait>,
     /// Whether trying again soon could help.
     pub retry: bool,

@@ -13,6 +13,7 @@ use crate::rule::Rule;
 use crate::snapshot::{LiveRule, Rules};
 use crate::state::{Claim, RuleLedger, may_lag};
 use crate::status::{Held, RuleStatus, Time, WaitReason};
+use crate::time::Timestamp;
 
 struct RulePlanner<'p, 'a> {
     world: &'p World<'a>,
@@ -38,6 +39,7 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], lingering: &Lingering
         ledger.disowned.retain(|_, when| may_lag(Some(*when), world.now));
         let readings: Vec<_> = parties.iter().map(|party| world.view.rules(&party.rule_scopes[id], id)).collect();
         if let Some(live) = readings.iter().find_map(|reading| reading.ok()) {
+            ledger.disowned.retain(|id, when| *when != Timestamp::NEVER || live.values().any(|rule| rule.id == *id));
             planners.push(RulePlanner { world, id, intents, parties, live, ledger, ending: BTreeMap::new() });
         } else {
             // Where the stack may no longer go, a deleted binding cannot remove its tags, and must not wait for ever.
@@ -103,7 +105,9 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
                 let repair = claims.contains_key(rule);
                 let claim = claims.entry(rule.clone()).or_default();
                 claim.bases = claim.bases.iter().chain(&want.bases).cloned().collect::<BTreeSet<_>>().into_iter().collect();
-                if self.live.contains_key(rule) {
+                if let Some(live) = self.live.get(rule) {
+                    // An abandoned rule still carries the tag, so a binding that wants it can own it again.
+                    self.ledger.disowned.retain(|id, when| *id != live.id || *when != Timestamp::NEVER);
                     continue;
                 }
                 claim.sent = Some(self.world.now);
@@ -167,11 +171,11 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
     }
 
     fn close(&mut self, opening: &Opening, plan: &mut Plan) {
+        let here = self.resource();
         for (rule, mut parties) in std::mem::take(&mut self.ending) {
             let replacements = |party: &Intent<'a>| {
                 let own = opening.get(party.name).into_iter().flatten();
-                let related =
-                    own.filter(|(_, group, new)| *new == rule || (*group == self.resource() && new.direction == rule.direction));
+                let related = own.filter(|(_, group, new)| *new == rule || (*group == here && new.direction == rule.direction));
                 related.map(|(position, ..)| *position).collect::<Vec<_>>()
             };
             let mut removal = None;
@@ -180,9 +184,14 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
                 let sent = |party: &Intent<'a>| self.ledger.claims.get(party.name).and_then(|claims| claims.get(&rule)?.sent);
                 parties.retain(|party| !may_lag(sent(party), self.world.now));
             } else if let Some(live) = self.owned(&rule).filter(|_| !self.is_claimed_by_others(&rule, &parties)) {
-                plan.doubts.rules.insert((self.id.clone(), rule.clone()));
-                let Some(step) = self.removal(&rule, live, &parties, plan) else { continue };
-                removal = Some(plan.push(Step { after: parties.iter().flat_map(|party| replacements(party)).collect(), ..step }));
+                if parties.iter().any(|party| party.stance == Stance::Abandon) {
+                    self.ledger.disowned.insert(live.id.clone(), Timestamp::NEVER);
+                } else {
+                    plan.doubts.rules.insert((self.id.clone(), rule.clone()));
+                    let Some(step) = self.removal(&rule, live, &parties, plan) else { continue };
+                    removal =
+                        Some(plan.push(Step { after: parties.iter().flat_map(|party| replacements(party)).collect(), ..step }));
+                }
             }
             for party in parties {
                 let after = replacements(party).into_iter().chain(removal).collect();

@@ -129,7 +129,7 @@ impl Agenda {
 
     /// Whether giving up on the batch under way would only bring it back just as it is.
     pub fn is_last_resort(&self) -> bool {
-        self.last_took.is_none() && self.current.1 <= 1
+        self.last_took.is_none() && self.limit == 1
     }
 
     /// Strikes off what is done, and returns the follow-ups that the batch calls for.

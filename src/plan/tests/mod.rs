@@ -200,6 +200,19 @@ fn an_observed_binding_only_reports_and_exclusive_removes_strangers() {
 }
 
 #[test]
+fn a_binding_deleted_while_observed_writes_nothing_and_its_rule_is_no_orphan() {
+    let mut lab = Lab::new();
+    lab.store("one", &rules_only("80"));
+    lab.store("two", &rules_only("81"));
+    lab.converge();
+    lab.store("two", &format!("{}, mode: observe, onDelete: remove", rules_only("81")));
+    lab.delete("two");
+    lab.run("deleted");
+    lab.run("the other binding runs again");
+    assert_snapshot!(lab.finish());
+}
+
+#[test]
 fn a_purge_drains_before_it_closes() {
     let mut lab = serving(2, &format!("{RULE}, onDelete: remove"));
     lab.delete("web");
