@@ -13,7 +13,7 @@ use crate::binding::{Binding, Document, Mode, OnDelete, read_all, read_stored};
 use crate::ids::Name;
 use crate::state::{Directive, Memory};
 use crate::status::{Phase, Status};
-use crate::store::{Item, Items, Store};
+use crate::store::{Items, Store};
 use crate::time::Timestamp;
 
 pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
@@ -21,10 +21,6 @@ pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
     Ok(out.result(&json!({ "valid": names }), || {
         Text::of(format_args!("{} valid: {}", count(names.len(), "binding"), names.join(", ")))
     })?)
-}
-
-fn purge(name: &Name) -> Directive {
-    Directive::Purge { binding: name.clone(), until: Timestamp::now() + Duration::from_hours(24) }
 }
 
 pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>, out: Output) -> Result<(), ToolError> {
@@ -42,11 +38,6 @@ pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>
         .collect();
     if !changed.is_empty() {
         stack.check(stack.store.store_specs(&changed).await)?;
-    }
-    // A purge that the function has not seen yet must not strike the new binding of that name.
-    let directives = stack.check(stack.store.directives(Timestamp::now()).await)?;
-    for directive in names.iter().filter_map(|name| directives.purge(name)) {
-        stack.check(stack.store.delete(&<Directive as Item>::key(&directive.key())).await)?;
     }
 
     let statuses = if let Some(patience) = wait { settled(stack, &names, patience).await? } else { Vec::new() };
@@ -132,7 +123,8 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
             return Err(ToolError::Other("nothing was deleted; answer y, or pass --yes".into()));
         }
     }
-    stack.check(stack.store.delete_spec(name, &purge(name), purging).await)?;
+    let purge = Directive::Purge { binding: name.clone(), until: Timestamp::now() + Duration::from_hours(24) };
+    stack.check(stack.store.delete_spec(name, &purge, purging).await)?;
     text.line(PLAIN, format_args!("{name} deleted"));
     Ok(out.result(
         &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),

@@ -12,7 +12,7 @@ use crate::ids::{InstanceId, Name};
 use crate::plan::TagCheck;
 use crate::state::{Directive, Route};
 use crate::status::Time;
-use crate::store::{Item, Items, Store};
+use crate::store::{Items, Store};
 use crate::time::Timestamp;
 use crate::trigger::{Message, Request};
 
@@ -25,11 +25,7 @@ async fn decide(stack: &Stack, command: &str, directive: &Directive, in_force: b
         Directive::Drain { instance } | Directive::SpotWarning { instance, .. } => (None, Some(instance)),
     };
     let store = &stack.store;
-    stack.check(if in_force {
-        store.direct(directive).await
-    } else {
-        store.delete(&<Directive as Item>::key(&directive.key())).await
-    })?;
+    stack.check(if in_force { store.direct(directive).await } else { store.withdraw(&directive.key()).await })?;
     let queued =
         stack.check(store.send(Message::Command { command: command.into(), binding, instance }.body(), Duration::ZERO).await);
     queued.map_err(|error| {

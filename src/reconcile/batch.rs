@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::try_join;
 
 use super::Reconciler;
@@ -218,8 +219,14 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         let (store, now) = (&self.context.store, self.context.cloud.now());
         let (mut texts, mut fetched, directives) =
             try_join!(store.specs(Some(&names)), store.fetch(&keys), store.directives(now))?;
-        // `delete --purge` writes its directive as it removes the item, so only a later read is sure to see it.
+        // `delete --purge` writes its directive as it removes the item, so only a later read of one is sure to agree with the other.
         self.directives = if texts.len() < names.len() { store.directives(now).await? } else { directives };
+        if texts.keys().any(|name| self.directives.purge(name).is_some()) {
+            texts = store.specs(Some(&names)).await?;
+            // The binding was stored again, so that purge must not strike it when it is next deleted.
+            let overtaken = texts.keys().filter_map(|name| self.directives.purge(name)).filter(|_| !self.agenda.dry_run);
+            try_join_all(overtaken.map(async |purge| store.withdraw(&purge.key()).await)).await?;
+        }
 
         for lease in &self.leases.held {
             match lease {

@@ -14,7 +14,7 @@ use crate::ids::Name;
 use crate::plan::{Conclusion, Plan};
 use crate::state::{Directive, Ledgers, Memory, Route, is_default};
 use crate::status::{Cause, HistoryEntry, Time};
-use crate::store::{Item, Items, Store, Stored};
+use crate::store::{Items, Store, Stored};
 
 fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
     value.filter(|value| !is_default(*value))
@@ -73,7 +73,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
                 purge.into_iter().chain(self.directives.pause(name).filter(|_| conclusion.kept.is_none())).map(Directive::key),
             );
         }
-        try_join_all(spent.iter().map(async |key| store.delete(&<Directive as Item>::key(key)).await)).await?;
+        try_join_all(spent.iter().map(|key| store.withdraw(key))).await?;
         self.record_routes(
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route))).collect(),
         )

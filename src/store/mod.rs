@@ -172,6 +172,10 @@ pub trait Items: Store {
         self.write(&directive.key(), directive).await
     }
 
+    async fn withdraw(&self, key: &str) -> Stored<()> {
+        self.delete(&<Directive as Item>::key(key)).await
+    }
+
     async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {
         let key = Key { pk: format!("history/{name}"), sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)) };
         self.put(&key, encode(entry), Some(entry.time.0 + HISTORY_KEPT)).await.map(drop)
