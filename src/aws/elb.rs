@@ -1,5 +1,6 @@
 //! Elastic Load Balancing's calls.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancingv2::types as sdk;
@@ -14,7 +15,7 @@ use crate::ids::{BINDING_TAG, STACK_TAG, Tags, Target, Zone};
 use crate::snapshot::{Balancer, Health, Registration, TargetGroup, Targets};
 
 const MOST_NAMED: usize = 20;
-const PAGE: i32 = 400;
+const PAGE: u16 = 400;
 
 /// Creating and modifying a group take the health check through methods of the same names.
 macro_rules! with_health_check {
@@ -36,31 +37,40 @@ macro_rules! with_health_check {
     }};
 }
 
-/// One missing name fails a whole call, and a call takes 20. In either case, listing everything is cheaper.
-async fn named_or_all<T>(names: &[String], list: impl AsyncFn(Option<Vec<String>>) -> Lookup<Vec<T>>) -> Lookup<Vec<T>> {
-    if names.len() <= MOST_NAMED {
-        match list(Some(names.to_vec())).await {
+/// A call takes 20 names, and one missing name fails it. Listing everything is cheaper, until that runs to several pages.
+/// `population` is how many there were when they were last listed.
+async fn named_or_all<T>(
+    names: &[String],
+    population: &Cell<usize>,
+    list: impl AsyncFn(Option<Vec<String>>) -> Lookup<Vec<T>>,
+) -> Lookup<Vec<T>> {
+    if names.len() <= MOST_NAMED || population.get() > PAGE.into() {
+        match in_chunks(names, MOST_NAMED, async |names| list(Some(names)).await).await {
             Err(fault) if fault.kind == FaultKind::NoSuchGroup && names.len() == 1 => return Ok(Vec::new()),
             Err(fault) if matches!(fault.kind, FaultKind::NoSuchGroup | FaultKind::Refused) && names.len() > 1 => {}
-            result => return result,
+            result => return result.map(Iterator::collect),
         }
     }
-    list(None).await
+    list(None).await.inspect(|all| population.set(all.len()))
 }
 
 impl Session {
     pub async fn target_groups(&self, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>> {
-        let found = named_or_all(names, async |names| {
-            let request = self.elb().describe_target_groups().set_page_size(names.is_none().then_some(PAGE)).set_names(names);
+        let found = named_or_all(names, &self.group_count, async |names| {
+            let request =
+                self.elb().describe_target_groups().set_page_size(names.is_none().then_some(PAGE.into())).set_names(names);
             self.call(Quota::ElbRead, || request.into_paginator().items().send().try_collect()).await
         });
         Ok(found.await?.iter().filter_map(|group| Some((group.target_group_name()?.into(), target_group(group)))).collect())
     }
 
     pub async fn balancers(&self, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>> {
-        let found = named_or_all(arns, async |arns| {
-            let request =
-                self.elb().describe_load_balancers().set_page_size(arns.is_none().then_some(PAGE)).set_load_balancer_arns(arns);
+        let found = named_or_all(arns, &self.balancer_count, async |arns| {
+            let request = self
+                .elb()
+                .describe_load_balancers()
+                .set_page_size(arns.is_none().then_some(PAGE.into()))
+                .set_load_balancer_arns(arns);
             self.call(Quota::ElbRead, || request.into_paginator().items().send().try_collect()).await
         });
         let balancer = |found: &sdk::LoadBalancer| Balancer {

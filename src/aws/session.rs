@@ -52,6 +52,8 @@ pub async fn account(config: &SdkConfig) -> Lookup<String> {
 }
 
 pub struct Session {
+    pub group_count: Cell<usize>,
+    pub balancer_count: Cell<usize>,
     config: SdkConfig,
     role: Option<Arc<str>>,
     pace: Rc<Pace>,
@@ -63,7 +65,17 @@ pub struct Session {
 
 impl Session {
     pub fn new(config: SdkConfig, role: Option<Arc<str>>, pace: Rc<Pace>, cutoff: Rc<Cell<Timestamp>>) -> Self {
-        Self { config, role, pace, cutoff, ec2: OnceCell::new(), elb: OnceCell::new(), scaling: OnceCell::new() }
+        Self {
+            group_count: Cell::new(0),
+            balancer_count: Cell::new(0),
+            config,
+            role,
+            pace,
+            cutoff,
+            ec2: OnceCell::new(),
+            elb: OnceCell::new(),
+            scaling: OnceCell::new(),
+        }
     }
 
     pub fn ec2(&self) -> &aws_sdk_ec2::Client {

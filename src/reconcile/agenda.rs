@@ -46,6 +46,8 @@ pub struct Agenda {
     /// The kind of the batch under way.
     pub urgency: Urgency,
     pending: BTreeMap<Name, Urgency>,
+    /// How many bindings a batch may hold, by the time given and by how earlier invocations fared.
+    fitting: usize,
     limit: usize,
     current: (Timestamp, usize),
     last_took: Option<Duration>,
@@ -66,6 +68,8 @@ impl Agenda {
             arrived: BTreeSet::new(),
             urgency: Urgency::Fresh,
             pending: BTreeMap::new(),
+            // ELB takes about four registrations a second, so this many bindings use well under half of the time.
+            fitting: usize::try_from(given.as_millis() / 800).unwrap_or(usize::MAX).max(1),
             limit: LARGEST_BATCH,
             current: (started, 0),
             last_took: None,
@@ -104,18 +108,16 @@ impl Agenda {
     }
 
     pub fn next_batch(&mut self, now: Timestamp) -> Option<BTreeSet<Name>> {
-        let left = self.cutoff.since(now);
-        if left <= self.last_took.unwrap_or_default().min(Duration::from_secs(10)) {
+        // A batch that is cut short wastes its calls, and small ones share few. A new invocation costs neither.
+        if self.cutoff.since(now) <= self.last_took.unwrap_or_default() * 5 / 4 {
             return None;
         }
-        // ELB takes about four registrations a second, so this many bindings use well under half of what is left.
-        let fitting = usize::try_from(left.as_millis() * 3 / 2000).unwrap_or(usize::MAX).clamp(1, self.limit);
         self.urgency = self.pending.values().min().copied()?;
         let names: BTreeSet<_> = self
             .pending
             .iter()
             .filter(|(_, urgency)| **urgency == self.urgency)
-            .take(fitting)
+            .take(self.fitting.min(self.limit))
             .map(|(name, _)| name.clone())
             .collect();
         self.current = (now, names.len());
