@@ -42,7 +42,7 @@ sandbox: build $(VENV)
 
 bench: $(VENV)
 	cargo build --bins --locked --release
-	@LBSYNC_BINARIES="$(TARGET)/release" $(LOCAL) local.bench
+	@LBSYNC_BINARIES="$(TARGET)/release" $(LOCAL) local.bench $(ARGS)
 
 simulate:
 	LBSYNC_SEEDS=100000 cargo test --locked --lib --config 'profile.dev.package.lbsync.opt-level=3' simulation::every_seed -- --nocapture

@@ -89,6 +89,8 @@ pub struct Registration {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
+    /// Wanted, and not there. Only a status says this; AWS lists no such target.
+    Unregistered,
     Unhealthy,
     Initial,
     Unused,

@@ -168,6 +168,7 @@ pub struct Change {
     pub reason: String,
 }
 
+/// In the order in which they are applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[expect(clippy::enum_variant_names, reason = "these are AWS's names")]
 pub enum Action {

@@ -1,6 +1,6 @@
 //! Results as text for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::Style;
 
@@ -8,7 +8,7 @@ use super::output::{BOLD, GREEN, PLAIN, RED, Text, YELLOW, count};
 use crate::plan::Explanation;
 use crate::reconcile::Answer;
 use crate::snapshot::Health;
-use crate::status::{Action, Change, GroupStatus, HistoryEntry, Outcome, Phase, Status};
+use crate::status::{Action, Change, GroupStatus, HistoryEntry, Outcome, Phase, Status, WaitReason};
 use crate::time::Timestamp;
 
 fn sign(action: Action) -> (char, Style) {
@@ -91,16 +91,30 @@ pub fn changes(answer: &Answer, dry_run: bool) -> Text {
 }
 
 fn troubles(text: &mut Text, status: &Status) {
-    status.waits.iter().for_each(|wait| text.line(YELLOW, format_args!("  waiting for {} ({})", wait.message, wait.resource)));
+    status
+        .waits
+        .iter()
+        .for_each(|wait| text.line(YELLOW, format_args!("  {:?} in {}: {}", wait.reason, wait.resource, wait.message)));
     status.problems.iter().for_each(|problem| text.line(RED, format_args!("  {:?}: {}", problem.reason, problem.message)));
     status.warnings.iter().for_each(|warning| text.line(YELLOW, format_args!("  warning: {warning}")));
     status.notes.iter().for_each(|note| text.line(PLAIN, format_args!("  note: {note}")));
 }
 
+fn awaited(reason: WaitReason) -> &'static str {
+    match reason {
+        WaitReason::Health => "health",
+        WaitReason::Draining | WaitReason::RuleInUse | WaitReason::Room => "draining",
+        WaitReason::LaunchHook | WaitReason::TerminateHook => "a hook",
+        WaitReason::OtherBinding => "another binding",
+        WaitReason::Listener => "a listener",
+        WaitReason::NextRun => "the next run",
+    }
+}
+
 fn notes(status: &Status) -> String {
     let mut notes: Vec<_> = status.problems.iter().map(|problem| format!("{:?}", problem.reason)).collect();
-    notes.extend(status.waits.iter().map(|wait| format!("waiting: {:?}", wait.reason)));
     notes.dedup();
+    notes.extend(status.waits.iter().map(|wait| format!("waiting for {}", awaited(wait.reason))).collect::<BTreeSet<_>>());
     notes.extend((!status.held.is_empty()).then(|| format!("{} held", status.held.len())));
     notes.extend((!status.due.is_empty()).then(|| format!("{} due", count(status.due.len(), "change"))));
     notes.extend(status.paused_until.map(|until| format!("until {}", until.0)));
@@ -217,10 +231,12 @@ pub fn holdings(status: &Status, created: &[&str], removes: bool) -> Text {
     };
     let mut text = Text::of(format_args!("Deleting {} {heading}:", status.name));
     for group in &status.target_groups {
-        text.line(style, format_args!("  {} in target group {}", count(total(group), "target"), group.name));
+        let registered = total(group) - group.health.get(&Health::Unregistered).unwrap_or(&0);
+        text.line(style, format_args!("  {} in target group {}", count(registered, "target"), group.name));
         group
             .targets
             .iter()
+            .filter(|target| target.health != Health::Unregistered)
             .take(20)
             .for_each(|target| text.row(style, &[&format_args!("    {}", target.target), &target.member]));
     }

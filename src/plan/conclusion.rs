@@ -52,11 +52,12 @@ impl Concluder<'_> {
         let BindingPlan { mut memory, mut route, named, stance, mut report, poll } = binding;
         let (now, previous) = (self.input.now, self.subject.record.as_ref());
         let applied = !self.preview && stance != Stance::Observe;
-        let changes = if stance == Stance::Observe {
+        let mut changes: Vec<_> = if stance == Stance::Observe {
             std::mem::take(&mut report.due)
         } else {
             done.iter().filter_map(|step| step.change()).collect()
         };
+        changes.sort_by_key(|change| change.action);
         let earlier = previous.filter(|record| record.digest == route.digest).map(|record| record.repairs.as_slice());
         let repairs = contest::track(earlier, if applied { done } else { &[] }, &self.occasion.cause, now, &mut report);
 

@@ -67,7 +67,7 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], lingering: &Lingering
                         Resource::ScalingGroup(lifecycle.group.clone()),
                         scope,
                         op,
-                        over.unwrap_or_default(),
+                        over.map(|why| format!("completed, since {why}")).unwrap_or_default(),
                     );
                     planned.insert(wait, plan.push(step));
                 }
@@ -117,7 +117,9 @@ fn not_yet_healthy<'a>(world: &World<'a>, intents: &[Intent<'a>]) -> BTreeSet<&'
                 let health = live.and_then(|live| live.get(target)).map(|found| found.health);
                 let ready = match health {
                     Some(Health::Healthy | Health::Unavailable) => true,
-                    Some(Health::Draining) | None => !want.reachable && want.placing.is_some() && intent.enforces(),
+                    Some(Health::Draining | Health::Unregistered) | None => {
+                        !want.reachable && want.placing.is_some() && intent.enforces()
+                    }
                     Some(Health::Initial | Health::Unhealthy | Health::Unused) => !want.reachable,
                 };
                 unready.extend(intent.members[want.member].instance.filter(|_| !ready).map(|instance| &instance.id));

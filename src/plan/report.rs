@@ -59,7 +59,7 @@ impl Report {
     pub fn waits(&self) -> Vec<Wait> {
         let wait = |((reason, resource), subjects): (&(WaitReason, String), &BTreeSet<String>)| {
             let what = match reason {
-                WaitReason::Health => "not healthy yet",
+                WaitReason::Health => "not healthy",
                 WaitReason::Draining => "draining",
                 WaitReason::LaunchHook => "at the launch hook until healthy",
                 WaitReason::TerminateHook => "at the terminate hook until drained",

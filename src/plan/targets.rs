@@ -372,15 +372,16 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             if matches!(origin.member, MemberId::Instance(_) | MemberId::Interface(_)) {
                 binding.route.watches.insert(origin.member.to_string());
             }
-            let Some(found) = found else { continue };
-            let instance_zone =
-                || party.members[party.entries(self.key).find_map(|entry| entry.wanted.get(target))?.member].zone.cloned();
+            if found.is_none() && !party.wants(self.key, target) {
+                continue;
+            }
+            let own_zone = || party.entries(self.key).find_map(|entry| entry.wanted.get(target))?.placing.as_ref()?.own.clone();
             let status = TargetStatus {
                 target: target.to_string(),
                 member: origin.member.to_string(),
-                zone: found.zone.clone().or_else(instance_zone),
-                health: found.health,
-                detail: found.detail.clone(),
+                zone: found.and_then(|found| found.zone.clone()).or_else(own_zone),
+                health: found.map_or(Health::Unregistered, |found| found.health),
+                detail: found.and_then(|found| found.detail.clone()),
             };
             binding.report.targets.entry(self.key.clone()).or_default().insert(target.clone(), status);
         }
