@@ -14,6 +14,8 @@ mod plan;
 mod reconcile;
 mod rule;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod state;
 mod status;

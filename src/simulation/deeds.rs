@@ -1,0 +1,151 @@
+//! What the oracle remembers of each target: who may own it, who surely does, and which rules it depends on.
+//!
+//! Ownership begins when a run sees a want, and a run may die before it records that. So it is known only between
+//! two bounds, both worked out from the world. The content of the product's ledgers is never read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::document::{Document, Ingress};
+use super::oracle::WANTS;
+use super::stage::{Seen, Stage};
+use super::wants::{Member, Opening, every_binding};
+use super::world::{GROUPS, Item, Part, Place, World};
+use crate::time::Timestamp;
+
+#[derive(Clone, Default)]
+pub struct Deed {
+    /// The bindings that may own it, each with the member that it wanted it for.
+    pub claims: BTreeSet<(usize, Member)>,
+    /// Whether one of them surely does: lbsync registered it, or an undisturbed run found it wanted.
+    pub owned: bool,
+    /// When a run could first have seen it unwanted.
+    pub deselected: Option<Timestamp>,
+    /// Whether it drains after a removal that the brake had to allow.
+    pub braked: bool,
+    pub approved: bool,
+    /// A stale read hid it from a run that ended by then, which cannot but take it for a new target.
+    pub hidden: Timestamp,
+    pub needs: BTreeSet<Need>,
+}
+
+/// A rule that a binding keeps open for a target.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Need {
+    pub binding: usize,
+    pub opening: Opening,
+    /// None for a derived rule.
+    pub entry: Option<Ingress>,
+    pub listed: Option<usize>,
+}
+
+impl Need {
+    fn is_edited_out(&self, document: &Document, group: usize) -> bool {
+        let dropped = match self.entry {
+            Some(entry) => !document.ingress.contains(&entry),
+            None => document.attachment(group).is_some_and(|entry| !entry.open_ports),
+        };
+        dropped || document.security_group != self.listed
+    }
+}
+
+#[derive(Default)]
+pub struct Deeds(pub BTreeMap<Place, Deed>);
+
+impl Deeds {
+    pub fn of(&mut self, place: &Place) -> &mut Deed {
+        self.0.entry(place.clone()).or_default()
+    }
+
+    /// Drops what a change of the world has ended.
+    pub fn follow(&mut self, world: &World) {
+        let wanted: Vec<_> = every_binding().map(|binding| world.targets_of(binding)).collect();
+        for (place, deed) in &mut self.0 {
+            let wants = |binding: usize| wanted[binding].iter().any(|(wanted, _)| wanted == place);
+            let is_wanted = every_binding().any(wants);
+            if !world.targets.contains_key(place) || deed.claims.iter().any(|(binding, _)| world.may_abandon(*binding)) {
+                (deed.owned, deed.braked) = (false, false);
+            }
+            deed.braked &= !is_wanted && !world.is_registered(place);
+            let machine = world.machine_behind(&place.1);
+            deed.needs.retain(|need| {
+                let stored = &world.bindings[need.binding];
+                let edited_out = stored.item == Item::Valid
+                    && stored.last_valid.as_ref().is_some_and(|document| need.is_edited_out(document, place.0));
+                // A target that only another binding wants is neither held nor draining, and has that binding's rules.
+                let handed_over = is_wanted && !wants(need.binding);
+                let still_there = machine.is_none_or(|machine| machine.runs() && machine.security_group == need.opening.0);
+                deed.owned && still_there && !edited_out && !handed_over
+            });
+        }
+    }
+
+    /// A deleted binding has been cleaned up after, so a new one of its name inherits nothing.
+    pub fn forget(&mut self, binding: usize) {
+        for deed in self.0.values_mut() {
+            deed.claims.retain(|(claimant, _)| *claimant != binding);
+        }
+    }
+
+    pub fn hide(&mut self, seen: &World, present: &World, until: Timestamp) {
+        for place in present.targets.keys().filter(|place| !seen.is_registered(place)) {
+            self.of(place).hidden = until;
+        }
+    }
+}
+
+impl Stage {
+    /// A run writes to a group or to its ledger, so it may now own whatever it could have seen wanted there.
+    pub fn reckon(&mut self, run: usize, group: usize) {
+        let views = self.views(run, WANTS);
+        let mut always_wanted: Option<BTreeSet<Place>> = None;
+        for view in &views {
+            for binding in every_binding().filter(|binding| view.enforced(*binding).is_some()) {
+                for (place, member) in view.targets_of(binding).iter().filter(|(place, _)| place.0 == group) {
+                    self.deeds.of(place).claims.insert((binding, *member));
+                }
+            }
+            let wanted = view.wanted_targets();
+            always_wanted.get_or_insert_with(|| wanted.clone()).retain(|place| wanted.contains(place));
+        }
+        let (run, always_wanted) = (&self.runs[run], always_wanted.unwrap_or_default());
+        for place in self.world.targets.keys().filter(|place| place.0 == group) {
+            self.deeds.of(place);
+        }
+        let mut abandoned = false;
+        for (place, deed) in self.deeds.0.iter_mut().filter(|(place, _)| place.0 == group) {
+            if !always_wanted.contains(place) {
+                deed.deselected.get_or_insert(run.started);
+            } else if !run.faulted {
+                deed.deselected = None;
+            }
+            if deed.claims.iter().any(|(binding, _)| views.iter().any(|view| view.may_abandon(*binding))) {
+                (deed.owned, abandoned) = (false, true);
+            }
+        }
+        if abandoned {
+            self.count(Seen::Abandonment);
+        }
+    }
+
+    /// A run has reconciled the binding. If nothing disturbed it, it now owns what it wants, and claims its rules.
+    pub fn certify(&mut self, run: usize, binding: usize) {
+        let (run, world) = (&self.runs[run], &self.world);
+        let unchanged = |part: &Part| *part == Part::Remembered || self.past[run.began].1.shares(*part, world);
+        let Some(document) = world.enforced(binding).filter(|_| !run.faulted && WANTS.iter().all(unchanged)) else { return };
+        for (place, member) in world.targets_of(binding) {
+            let deed = self.deeds.of(&place);
+            deed.claims.insert((binding, member));
+            deed.owned |= world.targets.get(&place).is_some_and(|slot| slot.registered < run.started);
+            let machine = world.machine_behind(&place.1);
+            let Some(group) = machine.map(|machine| machine.security_group).or(document.security_group) else { continue };
+            if !deed.owned || GROUPS[place.0].source.is_none() || document.security_group.is_some_and(|listed| listed != group) {
+                continue;
+            }
+            let fixed = document.ingress.iter().filter(|entry| matches!(entry, Ingress::From(..)));
+            let written = fixed.flat_map(|entry| world.written(*entry).into_iter().map(|rule| (Some(*entry), rule)));
+            for (entry, rule) in written.chain(document.derived(place.0).map(|rule| (None, rule))) {
+                deed.needs.insert(Need { binding, opening: (group, rule), entry, listed: document.security_group });
+            }
+        }
+    }
+}
