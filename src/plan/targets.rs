@@ -7,7 +7,7 @@ use super::intent::{Intent, Stance};
 use super::members::Purpose;
 use super::zones::{ALL_ZONES, GroupIntent, Want};
 use super::{Op, Plan, Step, World};
-use crate::binding::ZoneMode;
+use crate::binding::{Mode, ZoneMode};
 use crate::ids::{GroupKey, MemberId, Name, Resource, Target, TargetId};
 use crate::snapshot::{Health, Registration, Targets};
 use crate::state::{Deselection, GroupLedger, Holding, Owner, may_lag};
@@ -214,7 +214,18 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
         let lets_go =
             |owner: &Owner| self.actor(&owner.binding).filter(|party| !party.uncertain && !party.wants(self.key, target));
         let taken = holding.owners.iter().any(|owner| lets_go(owner).is_none());
+        let was_owned = !holding.owners.is_empty();
         holding.owners.retain(|owner| lets_go(owner).is_none_or(|party| !taken && party.stance != Stance::Purge));
+        if was_owned && holding.owners.is_empty() {
+            // A purge cannot wait, so a paused or invalid binding inherits what it spared. An observed one owns nothing.
+            let heirs = wanters.iter().filter(|(party, ..)| party.binding.is_some_and(|binding| binding.mode == Mode::Enforce));
+            let owner = |(party, _, want): &Wanter<'p, 'a>| Owner {
+                binding: party.name.clone(),
+                origin: party.members[want.member].origin.clone(),
+            };
+            holding.owners.extend(heirs.map(owner));
+            holding.owners.dedup_by(|a, b| a.binding == b.binding);
+        }
         holding.owners.sort_by(|a, b| a.binding.cmp(&b.binding));
 
         if let Some(found) = found.filter(|found| found.health != Health::Draining) {
