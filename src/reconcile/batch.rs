@@ -144,7 +144,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     /// The bindings that must join, and the instances that belong to one that cannot.
-    fn partners(&self, doubts: &Doubts) -> (BTreeSet<Name>, BTreeSet<InstanceId>) {
+    fn partners(&mut self, doubts: &Doubts) -> (BTreeSet<Name>, BTreeSet<InstanceId>) {
         let (mut partners, mut elsewhere) = (doubts.partners.clone(), BTreeSet::new());
         let Reconciler { catalog, settings, .. } = &*self.context;
         for (scope, id) in &doubts.instances {
@@ -155,7 +155,12 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
                 instances: [id.clone()].into(),
                 ..Things::default()
             };
-            for name in concerned(catalog, settings, &things, &View::new(&self.snapshot)) {
+            let names = concerned(catalog, settings, &things, &View::new(&self.snapshot));
+            if names.iter().any(|name| self.set_aside.slow.contains(*name)) {
+                // They can only decide together, and a nameserver that stays silent would part them at every sweep.
+                self.set_aside.slow.extend(names.iter().copied().cloned());
+            }
+            for name in names {
                 elsewhere.extend((self.set_aside.contains(name) && !self.set_aside.unknown.contains(name)).then(|| id.clone()));
                 partners.insert(name.clone());
             }
