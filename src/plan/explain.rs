@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::intent::{self, Intent};
+use super::intent::{self, Blind, Intent};
 use super::members::{Member, Purpose};
 use super::report::listed;
 use super::zones::{ALL_ZONES, GroupIntent, Want};
@@ -109,7 +109,7 @@ impl<'a> Inquiry<'_, 'a> {
         let verdict = match members.iter().find_map(|member| member.out) {
             _ if wanted => "is wanted".into(),
             Some(out) => format!("is selected but not wanted: it {out}"),
-            None if self.intent.blind => "is not among what could be read: a look-up failed".into(),
+            None if self.intent.blind != Blind::No => "is not among what could be read: a look-up failed".into(),
             None => "is not wanted: no selector matches it".into(),
         };
         let mut state = Vec::new();

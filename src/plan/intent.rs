@@ -35,6 +35,15 @@ pub enum Stance {
     Abandon,
 }
 
+/// What a failed look-up hides of a binding's wants.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blind {
+    No,
+    /// A member's name did not resolve, and such members decide no rule.
+    ToTargets,
+    ToAll,
+}
+
 pub struct Intent<'a> {
     pub name: &'a Name,
     pub subject: &'a Subject,
@@ -50,7 +59,7 @@ pub struct Intent<'a> {
     /// A look-up failed, so it removes only what is positively gone.
     pub uncertain: bool,
     /// It may want more than is known, so others must not remove what it could want.
-    pub blind: bool,
+    pub blind: Blind,
     /// Its selectors have not been read yet. Asking after former members now would waste a call.
     pub unread: bool,
 
@@ -102,7 +111,9 @@ impl<'a> Intent<'a> {
 
     /// Unwraps a fact that its wants depend on.
     pub fn knows<T>(&mut self, what: impl Display, fact: Result<T, &Fault>) -> Option<T> {
-        self.blind |= fact.is_err();
+        if fact.is_err() {
+            self.blind = Blind::ToAll;
+        }
         self.reads(what, fact)
     }
 
@@ -177,7 +188,7 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
         group_scopes: groups,
         rule_scopes: security_groups,
         uncertain: false,
-        blind: false,
+        blind: Blind::No,
         unread: false,
 
         poll: None,

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use super::World;
-use super::intent::Intent;
+use super::intent::{Blind, Intent};
 use crate::binding::{Criteria, DnsSelector, Selector, Source};
 use crate::cloud::Fault;
 use crate::ids::{Family, InstanceId, MemberId, SCALING_GROUP_TAG, Scope, Zone};
@@ -224,13 +224,14 @@ impl<'a> World<'a> {
             let answers: Vec<_> = families.iter().map(|family| self.view.answer(&Scope::HOME, &question(dns, *family))).collect();
             let answered = answers.iter().all(Result::is_ok);
             let found: Vec<_> =
-                answers.into_iter().filter_map(|answer| intent.knows(selector, answer)).flatten().copied().collect();
-            match unusable(dns, &found) {
+                answers.into_iter().filter_map(|answer| intent.reads(selector, answer)).flatten().copied().collect();
+            let flaw = unusable(dns, &found);
+            if !answered || flaw.is_some() {
+                intent.blind = intent.blind.max(if purpose == Purpose::Peer { Blind::ToAll } else { Blind::ToTargets });
+            }
+            match flaw {
                 None => addresses.extend(found),
-                Some(why) if answered => {
-                    intent.lookup_failed(selector, &why);
-                    intent.blind = true;
-                }
+                Some(why) if answered => intent.lookup_failed(selector, &why),
                 Some(_) => {}
             }
         }

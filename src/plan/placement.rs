@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::World;
-use super::intent::Intent;
+use super::intent::{Blind, Intent};
 use super::members::{Member, Purpose};
 use super::report::listed;
 use crate::binding::{Binding, RuleEntry, Source};
@@ -160,7 +160,11 @@ impl<'a> World<'a> {
                     None => continue,
                 },
             };
-            if on.is_empty() && !members.is_empty() && !intent.blind && members.iter().all(|member| !member.is_address()) {
+            if on.is_empty()
+                && !members.is_empty()
+                && intent.blind == Blind::No
+                && members.iter().all(|member| !member.is_address())
+            {
                 let message = format!(
                     "{resource} is on none of the members, so its rules do nothing for them; attach it, or list the group in effect"
                 );

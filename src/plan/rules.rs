@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::intent::{Intent, Stance};
+use super::intent::{Blind, Intent, Stance};
 use super::placement::may_want;
 use super::retention::{Retention, Stay};
 use super::targets::Lingering;
@@ -214,7 +214,7 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
     fn may_be_wanted(&self, rule: &Rule, by: &Intent<'a>) -> bool {
         let settings = self.world.settings;
         let here = settings.place(&by.rule_scopes[self.id]);
-        self.intents.iter().filter(|intent| intent.blind).filter_map(|intent| intent.binding).any(|binding| {
+        self.intents.iter().filter(|intent| intent.blind == Blind::ToAll).filter_map(|intent| intent.binding).any(|binding| {
             let reaches = !binding.security_groups.is_empty()
                 || binding.members().iter().any(|selector| settings.place(&selector.scope) == here);
             reaches && may_want(binding, self.id, rule)

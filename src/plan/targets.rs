@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::brake::Measure;
-use super::intent::{Intent, Stance};
+use super::intent::{Blind, Intent, Stance};
 use super::members::Purpose;
 use super::zones::{ALL_ZONES, GroupIntent, Want};
 use super::{Op, Plan, Step, World};
@@ -319,7 +319,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             holding.owners.retain(|owner| !lets_go(owner));
             return false;
         }
-        if self.parties.iter().any(|party| party.blind && party.entries(self.key).next().is_some()) {
+        if self.parties.iter().any(|party| party.blind != Blind::No && party.entries(self.key).next().is_some()) {
             for party in &actors {
                 self.plan.report(party).wait(WaitReason::OtherBinding, self.key.name(), target);
             }
