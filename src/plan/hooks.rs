@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::intent::{Intent, Stance};
 use super::targets::Lingering;
 use super::{Op, Plan, Step, World};
-use crate::binding::{Mode, Source};
-use crate::ids::{InstanceId, MemberId, Resource, Scope, TargetId};
+use crate::binding::{Mode, Selector, Source};
+use crate::ids::{InstanceId, MemberId, Resource, SCALING_GROUP_TAG, Scope, TargetId};
 use crate::settings::Access;
-use crate::snapshot::{Health, Instance, Interface, Lifecycle};
+use crate::snapshot::{Health, Interface, Lifecycle, Selectable};
 use crate::state::HookWait;
 use crate::status::WaitReason;
 
@@ -137,17 +137,25 @@ fn is_ready<'a>(
     (scope, id): (&Scope, &InstanceId),
     unready: &BTreeSet<&InstanceId>,
 ) -> bool {
-    let running = world.view.instance(scope, id).is_ok_and(|instance| instance.as_ref().is_some_and(Instance::is_running));
+    let Ok(Some(instance)) = world.view.instance(scope, id) else { return false };
     // A binding that cannot see its members or its groups cannot vouch for the instance.
-    let has_it =
-        |other: &Intent<'a>| other.members.iter().any(|member| member.instance.is_some_and(|instance| instance.id == *id));
+    let selects = |selector: &Selector| match &selector.source {
+        _ if world.settings.place(&selector.scope) != world.settings.place(scope) => false,
+        Source::Instances(criteria) => instance.matches(criteria),
+        Source::ScalingGroup(name) => instance.tags.get(SCALING_GROUP_TAG) == Some(name),
+        _ => false,
+    };
+    let has_it = |other: &Intent<'a>| {
+        other.members.iter().any(|member| member.instance.is_some_and(|instance| instance.id == *id))
+            || other.binding.is_some_and(|binding| binding.members().iter().any(selects))
+    };
     let in_doubt = |other: &Intent<'a>| other.uncertain || other.groups.iter().any(|entry| entry.group.is_none());
     let hooked = intents.iter().filter(|other| other.enforces() && other.launch_hook().is_some());
     let doubted = in_doubt(intent) || hooked.filter(|other| in_doubt(other)).any(has_it);
     // Without a target group no health check shows that its rules are open.
     let rules_due = intent.groups.is_empty()
         && plan.steps.iter().any(|step| matches!(step.op, Op::Authorize { .. }) && step.bindings.contains(intent.name));
-    running && !doubted && !rules_due && !unready.contains(id)
+    instance.is_running() && !doubted && !rules_due && !unready.contains(id)
 }
 
 fn has_drained(world: &World<'_>, lingering: &Lingering, scope: &Scope, id: &InstanceId) -> bool {
