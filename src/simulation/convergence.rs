@@ -59,7 +59,7 @@ impl Stage {
     fn surplus_target(&self, goal: Goal) -> Option<String> {
         let (world, wanted) = (&self.world, self.world.wanted_targets());
         let is_due = |place: &&Place| {
-            let deed = self.deeds.0.get(*place).filter(|deed| deed.owned);
+            let deed = self.deeds.targets.get(*place).filter(|deed| deed.owned);
             let mut entries = every_binding().filter_map(|binding| world.enforced(binding)?.attachment(place.0));
             let gone = |(binding, member): &(usize, Member)| {
                 *member == Member::Machine && world.enforced(*binding).is_some() && world.is_gone(*binding, &place.1, *member)

@@ -4,12 +4,14 @@
 //! two bounds, both worked out from the world. The content of the product's ledgers is never read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::document::{Document, Ingress};
 use super::oracle::WANTS;
 use super::stage::{Seen, Stage};
-use super::wants::{Member, Opening, every_binding};
+use super::wants::{Member, Opening, every_binding, tcp};
 use super::world::{GROUPS, Item, Part, Place, World};
+use crate::rule::Peer;
 use crate::time::Timestamp;
 
 #[derive(Clone, Default)]
@@ -48,18 +50,44 @@ impl Need {
     }
 }
 
+/// A rule that admits one machine, as the peer that a role selects.
+pub struct Admission {
+    pub binding: usize,
+    pub opening: Opening,
+    pub machine: usize,
+    role: &'static str,
+    document: Rc<Document>,
+}
+
+impl Admission {
+    /// The rule is wanted while the machine has the role, and held while no machine has.
+    fn stands(&self, world: &World) -> bool {
+        let (stored, machine) = (&world.bindings[self.binding], &world.machines[self.machine]);
+        let unedited = stored.item == Item::Valid && stored.last_valid.as_ref() == Some(&self.document);
+        let replaced = machine.role != Some(self.role) && world.peers(self.role).next().is_some();
+        unedited && world.is_fit_peer(machine) && !replaced
+    }
+}
+
 #[derive(Default)]
-pub struct Deeds(pub BTreeMap<Place, Deed>);
+pub struct Deeds {
+    pub targets: BTreeMap<Place, Deed>,
+    pub admissions: Vec<Admission>,
+}
 
 impl Deeds {
     pub fn of(&mut self, place: &Place) -> &mut Deed {
-        self.0.entry(place.clone()).or_default()
+        self.targets.entry(place.clone()).or_default()
     }
 
     /// Drops what a change of the world has ended.
     pub fn follow(&mut self, world: &World) {
+        self.admissions.retain(|admission| admission.stands(world));
+        if !self.targets.values().any(|deed| deed.owned || deed.braked || !deed.needs.is_empty()) {
+            return;
+        }
         let wanted: Vec<_> = every_binding().map(|binding| world.targets_of(binding)).collect();
-        for (place, deed) in &mut self.0 {
+        for (place, deed) in &mut self.targets {
             let wants = |binding: usize| wanted[binding].iter().any(|(wanted, _)| wanted == place);
             let is_wanted = every_binding().any(wants);
             if !world.targets.contains_key(place) || deed.claims.iter().any(|(binding, _)| world.may_abandon(*binding)) {
@@ -71,7 +99,6 @@ impl Deeds {
                 let stored = &world.bindings[need.binding];
                 let edited_out = stored.item == Item::Valid
                     && stored.last_valid.as_ref().is_some_and(|document| need.is_edited_out(document, place.0));
-                // A target that only another binding wants is neither held nor draining, and has that binding's rules.
                 let handed_over = is_wanted && !wants(need.binding);
                 let still_there = machine.is_none_or(|machine| machine.runs() && machine.security_group == need.opening.0);
                 deed.owned && still_there && !edited_out && !handed_over
@@ -79,16 +106,45 @@ impl Deeds {
         }
     }
 
+    fn admit_peers(&mut self, world: &World, binding: usize, document: &Document) {
+        self.admissions.retain(|admission| admission.binding != binding || world.peers(admission.role).next().is_none());
+        let Some(group) = document.security_group.filter(|_| document.percent > 0) else { return };
+        for entry in &document.ingress {
+            let Ingress::FromRole(port, role) = *entry else { continue };
+            let peers = world.machines.iter().enumerate().filter(|(_, peer)| peer.role == Some(role) && world.is_fit_peer(peer));
+            self.admissions.extend(peers.map(|(machine, peer)| Admission {
+                binding,
+                opening: (group, tcp(port, Peer::Cidr(peer.address.into()))),
+                machine,
+                role,
+                document: world.bindings[binding].last_valid.clone().unwrap(),
+            }));
+        }
+    }
+
     /// A deleted binding has been cleaned up after, so a new one of its name inherits nothing.
     pub fn forget(&mut self, binding: usize) {
-        for deed in self.0.values_mut() {
+        for deed in self.targets.values_mut() {
             deed.claims.retain(|(claimant, _)| *claimant != binding);
         }
     }
 
-    pub fn hide(&mut self, seen: &World, present: &World, until: Timestamp) {
+    /// A run was shown an earlier world, and what it records from that outlives it.
+    pub fn mislead(&mut self, part: Part, seen: &World, present: &World, until: Timestamp) {
+        if part != Part::Targets {
+            self.admissions
+                .retain(|admission| admission.machine < seen.machines.len() && admission.stands(&present.with(part, seen)));
+            return;
+        }
         for place in present.targets.keys().filter(|place| !seen.is_registered(place)) {
-            self.of(place).hidden = until;
+            let deed = self.of(place);
+            deed.hidden = until;
+            // A listing from before a target came looks just like one from after it drained.
+            if !seen.targets.contains_key(place) {
+                deed.needs.clear();
+                deed.braked = false;
+                deed.owned &= present.is_registered(place);
+            }
         }
     }
 }
@@ -107,18 +163,30 @@ impl Stage {
             let wanted = view.wanted_targets();
             always_wanted.get_or_insert_with(|| wanted.clone()).retain(|place| wanted.contains(place));
         }
+        // A paused or invalid binding takes over what a purge spares for it.
+        for view in views.iter().filter(|view| every_binding().any(|binding| view.may_purge(binding))) {
+            for heir in every_binding().filter(|heir| view.document(*heir).is_some_and(|document| !document.observes)) {
+                for (place, member) in view.targets_of(heir).iter().filter(|(place, _)| place.0 == group) {
+                    let claims = &mut self.deeds.of(place).claims;
+                    if claims.iter().any(|(binding, _)| view.may_purge(*binding)) {
+                        claims.insert((heir, *member));
+                    }
+                }
+            }
+        }
         let (run, always_wanted) = (&self.runs[run], always_wanted.unwrap_or_default());
         for place in self.world.targets.keys().filter(|place| place.0 == group) {
             self.deeds.of(place);
         }
         let mut abandoned = false;
-        for (place, deed) in self.deeds.0.iter_mut().filter(|(place, _)| place.0 == group) {
+        for (place, deed) in self.deeds.targets.iter_mut().filter(|(place, _)| place.0 == group) {
             if !always_wanted.contains(place) {
                 deed.deselected.get_or_insert(run.started);
             } else if !run.faulted {
                 deed.deselected = None;
             }
-            if deed.claims.iter().any(|(binding, _)| views.iter().any(|view| view.may_abandon(*binding))) {
+            deed.needs.retain(|need| !views.iter().any(|view| view.is_handed_over(need.binding, place)));
+            if deed.claims.iter().any(|(binding, _)| views.iter().any(|view| view.may_leave_unowned(*binding, place))) {
                 (deed.owned, abandoned) = (false, true);
             }
         }
@@ -132,6 +200,7 @@ impl Stage {
         let (run, world) = (&self.runs[run], &self.world);
         let unchanged = |part: &Part| *part == Part::Remembered || self.past[run.began].1.shares(*part, world);
         let Some(document) = world.enforced(binding).filter(|_| !run.faulted && WANTS.iter().all(unchanged)) else { return };
+        self.deeds.admit_peers(world, binding, document);
         for (place, member) in world.targets_of(binding) {
             let deed = self.deeds.of(&place);
             deed.claims.insert((binding, member));

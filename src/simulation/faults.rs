@@ -84,9 +84,7 @@ impl Stage {
                 self.count(Seen::StaleRead);
                 self.runs[run].stale_reads.push((part, moment));
                 self.runs[run].faulted = true;
-                if part == Part::Targets {
-                    self.deeds.hide(&world, &self.world, self.runs[run].cutoff);
-                }
+                self.deeds.mislead(part, &world, &self.world, self.runs[run].cutoff);
                 return world;
             }
         }

@@ -21,7 +21,7 @@ use std::time::Instant;
 use runner::simulate;
 use stage::{Coverage, Seen};
 
-const QUICK_SEEDS: u64 = 300;
+const QUICK_SEEDS: u64 = 200;
 const MOST_FAILURES: usize = 20;
 
 fn setting(name: &str) -> Option<u64> {

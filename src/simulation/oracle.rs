@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use super::stage::{Seen, Stage};
 use super::wants::{Opening, every_binding};
-use super::world::{ACCOUNT, BINDINGS, GROUPS, LAUNCH_HOOK, Part, Place, REGION, SECURITY_GROUPS, World};
+use super::world::{ACCOUNT, BINDINGS, GROUPS, LAUNCH_HOOK, Machine, Part, Place, REGION, SECURITY_GROUPS, World};
 use crate::ids::InstanceId;
 use crate::snapshot::{Health, LiveRule};
 
@@ -22,6 +22,19 @@ const WANTS_AND_TARGETS: &[Part] =
 
 pub fn named((group, target): &Place) -> String {
     format!("{target} in {}", GROUPS[*group].name)
+}
+
+/// Each selector has a listing of its own, so one and the same member must keep the rule in its group all along.
+fn wants_throughout(views: &[World], binding: usize, opening: &Opening) -> bool {
+    let places = |view: &World, machine: &Machine| {
+        view.document(binding).is_some_and(|document| {
+            let mut members = view.wanted_machines(document);
+            document.security_group.is_some()
+                || members.any(|member| member.id == machine.id && member.security_group == opening.0)
+        })
+    };
+    views.iter().all(|view| view.rules_of(binding).contains(opening))
+        && views[0].machines.iter().any(|machine| views.iter().all(|view| places(view, machine)))
 }
 
 /// One view of the world, with what all the bindings want in it.
@@ -121,7 +134,8 @@ impl Stage {
     /// The bindings that have the right to remove the target, if nobody wants it.
     fn removers(&self, case: &Case, place: &Place) -> impl Iterator<Item = usize> {
         every_binding().filter(|binding| {
-            let claims = self.deeds.0.get(place).is_some_and(|deed| deed.claims.iter().any(|(claimant, _)| claimant == binding));
+            let claims =
+                self.deeds.targets.get(place).is_some_and(|deed| deed.claims.iter().any(|(claimant, _)| claimant == binding));
             let entry = case.world.enforced(*binding).and_then(|document| document.attachment(place.0));
             (claims && case.world.acts(*binding)) || entry.is_some_and(|entry| entry.exclusive)
         })
@@ -129,7 +143,7 @@ impl Stage {
 
     /// Why the brake has no say over this unwanted target.
     fn exemption(&self, case: &Case, place: &Place) -> Option<Seen> {
-        let mut claims = self.deeds.0.get(place).into_iter().flat_map(|deed| &deed.claims);
+        let mut claims = self.deeds.targets.get(place).into_iter().flat_map(|deed| &deed.claims);
         let gone = claims.any(|(binding, member)| case.world.is_gone(*binding, &place.1, *member));
         let outdone = case.world.health(place) != Some(Health::Healthy) && case.healthy_wanted(place.0).next().is_some();
         if gone || outdone || GROUPS[place.0].source.is_none() {
@@ -140,7 +154,7 @@ impl Stage {
     }
 
     fn brake_allows(&self, case: &Case, place: &Place, batch: &[Place]) -> bool {
-        let deeds = || self.deeds.0.iter().filter(|(other, _)| other.0 == place.0);
+        let deeds = || self.deeds.targets.iter().filter(|(other, _)| other.0 == place.0);
         let going =
             |other: &Place| batch.contains(other) && case.world.is_registered(other) && self.exemption(case, other).is_none();
         let draining = |other: &Place| case.world.health(other) == Some(Health::Draining);
@@ -149,7 +163,7 @@ impl Stage {
         let in_swap = deeds().filter(|(other, _)| case.world.targets.contains_key(other) && !case.wanted.contains(other));
         let first = in_swap.filter_map(|(_, deed)| deed.deselected).min().unwrap_or(self.now);
         let served_before = |other: &&Place| {
-            case.world.targets[*other].registered < first && self.deeds.0.get(*other).is_none_or(|deed| deed.hidden < first)
+            case.world.targets[*other].registered < first && self.deeds.targets.get(*other).is_none_or(|deed| deed.hidden < first)
         };
         let served = deselected.len() + case.healthy_wanted(place.0).filter(served_before).count();
         let percents = self.removers(case, place).filter_map(|binding| Some(case.world.enforced(binding)?.percent));
@@ -181,10 +195,10 @@ impl Stage {
             view.rules[*group].get(rule).is_some_and(|then| then.id == live.id && then.owner.as_deref() == Some(OWNER))
         };
         let views = self.views(run, WANTS_AND_TARGETS);
-        let wanter = every_binding().find(|binding| views.iter().all(|view| view.rules_of(*binding).contains(opening)));
-        let dependant = self.deeds.0.iter().find(|(place, deed)| {
+        let wanter = every_binding().find(|binding| wants_throughout(&views, *binding, opening));
+        let dependant = self.deeds.targets.iter().find(|(place, deed)| {
             let in_use = |view: &World| {
-                let carries = |machine: &super::world::Machine| machine.runs() && machine.security_group == *group;
+                let carries = |machine: &Machine| machine.runs() && machine.security_group == *group;
                 view.targets.contains_key(place) && view.machine_behind(&place.1).is_none_or(carries)
             };
             deed.needs.iter().any(|need| need.opening == *opening) && views.iter().all(in_use)
@@ -197,6 +211,8 @@ impl Stage {
             ("1", "no binding may act".into())
         } else if let Some((place, _)) = dependant {
             ("2", format!("{} needs it", named(place)))
+        } else if self.deeds.admissions.iter().any(|admission| admission.opening == *opening) {
+            ("2", "its selector came back empty while the peer still runs".into())
         } else {
             return;
         };
@@ -220,7 +236,7 @@ impl Stage {
         }
         self.count(Seen::TerminateHook);
         // A binding that may not act drains nothing, and must not keep the instance for ever.
-        let undrained = self.deeds.0.iter().find(|(place, deed)| {
+        let undrained = self.deeds.targets.iter().find(|(place, deed)| {
             let draining = |view: &World| {
                 let acts = |binding: usize| view.acts(binding) && !view.may_abandon(binding);
                 view.targets.contains_key(place) && deed.claims.iter().all(|(binding, _)| acts(*binding))

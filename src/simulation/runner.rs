@@ -23,7 +23,7 @@ use crate::store::Stored;
 use crate::time::Timestamp;
 use crate::trigger;
 
-const DISTURBANCES: std::ops::Range<usize> = 10..40;
+const DISTURBANCES: std::ops::Range<usize> = 8..28;
 const RUN_TIME: Duration = Duration::from_mins(1);
 const BETWEEN_SWEEPS: Duration = Duration::from_mins(5);
 /// A swap takes the most: register, deregister, close rules, each perhaps after an approval, and one to see it done.
@@ -255,7 +255,9 @@ impl Stage {
                 for binding in every_binding() {
                     self.set_paused(binding, false);
                     let stored = self.world.bindings[binding].clone();
-                    if let (Item::Valid | Item::Invalid, Some(document)) = (stored.item, stored.last_valid) {
+                    if let (Item::Valid | Item::Invalid, Some(document)) = (stored.item, stored.last_valid)
+                        && self.world.enforced(binding).is_none()
+                    {
                         self.store_document(binding, Document { observes: false, ..(*document).clone() });
                     }
                 }

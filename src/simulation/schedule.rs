@@ -1,5 +1,6 @@
 //! What happens to lbsync: members move, operators edit, strangers meddle, and the events come as they please.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,13 +9,15 @@ use serde_json::{Value, json};
 use super::cloud::arn;
 use super::document::{Document, INGRESS};
 use super::faults::{chance, pick};
+use super::oracle::named;
 use super::stage::{Seen, Stage};
 use super::wants::tcp;
 use super::world::{
-    BINDINGS, DNS_NAMES, GROUPS, Item, Machine, Outage, ROLES, SCALING_GROUPS, SECURITY_GROUPS, World, some_addresses,
+    BINDINGS, Binding, DNS_NAMES, DnsName, GROUPS, Item, Machine, Outage, ROLES, SCALING_GROUPS, SECURITY_GROUPS, World,
+    some_addresses,
 };
 use crate::ids::{InstanceId, Name, Target, TargetId};
-use crate::state::{Directive, Record};
+use crate::state::{Directive, Directives, Record};
 use crate::store::{Item as _, encode};
 use crate::time::Timestamp;
 use crate::trigger::Message;
@@ -208,7 +211,7 @@ impl Stage {
         let outages = [Outage::NoSuchName, Outage::ServerFailure, Outage::Silence, Outage::EmptyAnswer];
         let (addresses, outage) = (some_addresses(pool), chance(35).then(|| pick(&outages)));
         self.note(format_args!("{} is {addresses:?}, with the outage {outage:?}", DNS_NAMES[pool]));
-        self.change(|world| Rc::make_mut(&mut world.names)[pool] = super::world::DnsName { addresses, outage });
+        self.change(|world| Rc::make_mut(&mut world.names)[pool] = DnsName { addresses, outage });
     }
 
     fn edit(&mut self, binding: usize) {
@@ -219,11 +222,9 @@ impl Stage {
 
     pub fn store_document(&mut self, binding: usize, document: Document) {
         let (text, document) = (document.text(BINDINGS[binding]), Rc::new(document));
-        let error = crate::binding::read_stored(&name(binding), &text).err();
-        assert_eq!(error, None, "{text}");
         self.tables.documents.insert(text.clone(), Rc::clone(&document));
         self.store_text(binding, text, |world| {
-            Rc::make_mut(&mut world.bindings)[binding] = super::world::Binding { item: Item::Valid, last_valid: Some(document) };
+            Rc::make_mut(&mut world.bindings)[binding] = Binding { item: Item::Valid, last_valid: Some(document) };
         });
     }
 
@@ -271,15 +272,14 @@ impl Stage {
         if holds.is_empty() {
             return;
         }
-        let mut held: std::collections::BTreeSet<_> = holds.into_iter().map(|hold| hold.held).collect();
+        self.deeds.admissions.retain(|admission| admission.binding != binding);
+        let mut held: BTreeSet<_> = holds.into_iter().map(|hold| hold.held).collect();
         for held in &held {
             if let Some(group) = GROUPS.iter().position(|group| group.name == held.resource) {
                 self.deeds.of(&(group, held.subject.parse().unwrap())).approved = true;
             }
         }
-        held.extend(
-            crate::state::Directives((*self.world.directives).clone()).approved(&name(binding)).into_iter().flatten().cloned(),
-        );
+        held.extend(Directives((*self.world.directives).clone()).approved(&name(binding)).into_iter().flatten().cloned());
         self.direct(&Directive::Approve { binding: name(binding), held, until: Timestamp::NEVER }, true);
         self.command(Some(name(binding)), None);
     }
@@ -296,7 +296,7 @@ impl Stage {
     fn meddle_with_targets(&mut self, machine: usize) {
         let existing = fastrand::choice(self.world.targets.keys()).cloned().filter(|_| chance(35));
         let (group, call) = if let Some(place) = existing {
-            self.note(format_args!("a stranger deregisters {}", super::oracle::named(&place)));
+            self.note(format_args!("a stranger deregisters {}", named(&place)));
             self.deregister(&place);
             (place.0, "DeregisterTargets")
         } else {

@@ -84,6 +84,17 @@ impl World {
         self.removals(binding).any(|removes| !removes)
     }
 
+    /// A purge spares what an observed binding wants, and an observed binding owns nothing.
+    pub fn may_leave_unowned(&self, binding: usize, place: &Place) -> bool {
+        let watches = |other| self.document(other).is_some_and(|document| document.observes) && self.wants(other, place);
+        self.may_abandon(binding) || (self.may_purge(binding) && every_binding().any(watches))
+    }
+
+    /// A target that only other bindings want is neither held nor draining, and has their rules.
+    pub fn is_handed_over(&self, binding: usize, place: &Place) -> bool {
+        !self.wants(binding, place) && every_binding().any(|other| self.wants(other, place))
+    }
+
     pub fn acts(&self, binding: usize) -> bool {
         self.enforced(binding).is_some() || self.may_purge(binding)
     }
@@ -97,7 +108,7 @@ impl World {
         machine.runs() && !told_to_leave && self.lifecycle(&machine.id).is_none_or(in_service)
     }
 
-    fn wanted_machines(&self, document: &Document) -> impl Iterator<Item = &Machine> {
+    pub fn wanted_machines(&self, document: &Document) -> impl Iterator<Item = &Machine> {
         self.machines.iter().filter(|machine| document.selects(self, machine) && self.is_fit(machine, document.hooks))
     }
 
