@@ -76,7 +76,8 @@ impl Stage {
     fn surplus_rule(&self) -> Option<String> {
         let wanted: Vec<_> = every_binding().flat_map(|binding| self.world.rules_of(binding)).collect();
         self.world.rules.iter().enumerate().find_map(|(group, rules)| {
-            let mut owned = rules.iter().filter(|(_, live)| live.owner.as_deref() == Some(OWNER));
+            let tagged = rules.iter().filter(|(_, live)| live.owner.as_deref() == Some(OWNER));
+            let mut owned = tagged.filter(|(_, live)| !self.deeds.abandoned_rules.contains(&live.id));
             let (rule, _) = owned.find(|(rule, _)| !wanted.contains(&(group, (*rule).clone())))?;
             Some(format!("{rule} in {} is left behind", SECURITY_GROUPS[group]))
         })

@@ -11,6 +11,7 @@ use super::oracle::WANTS;
 use super::stage::{Seen, Stage};
 use super::wants::{Member, Opening, every_binding, tcp};
 use super::world::{GROUPS, Item, Part, Place, World};
+use crate::ids::RuleId;
 use crate::rule::Peer;
 use crate::time::Timestamp;
 
@@ -73,6 +74,8 @@ impl Admission {
 pub struct Deeds {
     pub targets: BTreeMap<Place, Deed>,
     pub admissions: Vec<Admission>,
+    /// Rules that may keep the stack's tag for good: a binding deleted while observed may not write even that.
+    pub abandoned_rules: BTreeSet<RuleId>,
 }
 
 impl Deeds {
@@ -192,6 +195,14 @@ impl Stage {
         }
         if abandoned {
             self.count(Seen::Abandonment);
+        }
+    }
+
+    /// A run writes a security group's ledger.
+    pub fn reckon_rules(&mut self, run: usize, group: usize) {
+        let views = self.views(run, &[Part::Bindings, Part::Remembered]);
+        if views.iter().any(|view| every_binding().any(|binding| view.was_deleted_observed(binding))) {
+            self.deeds.abandoned_rules.extend(self.world.rules[group].values().map(|live| live.id.clone()));
         }
     }
 

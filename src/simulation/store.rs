@@ -9,7 +9,7 @@ use serde_json::json;
 use super::document::Document;
 use super::faults::{Link, Service};
 use super::stage::{Seen, Stage};
-use super::world::{BINDINGS, GROUPS, Remembered};
+use super::world::{BINDINGS, GROUPS, Remembered, SECURITY_GROUPS};
 use crate::ids::Name;
 use crate::state::{Directive, GroupLedger, Memory, Route, RuleLedger};
 use crate::store::{Item, Key, Store, StoreError, Stored};
@@ -61,6 +61,8 @@ impl Stage {
         }
         if key.pk == GroupLedger::PARTITION {
             self.reckon(run, GROUPS.iter().position(|group| key.sk.rsplit('/').next() == Some(group.name)).unwrap());
+        } else if key.pk == RuleLedger::PARTITION {
+            self.reckon_rules(run, SECURITY_GROUPS.iter().position(|id| *id == key.sk).unwrap());
         } else if key.pk == Route::PARTITION && json.is_none() {
             self.deeds.forget(binding(&key.sk));
         }

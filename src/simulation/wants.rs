@@ -80,6 +80,11 @@ impl World {
         self.removals(binding).any(|removes| removes) && !self.is_paused(binding)
     }
 
+    pub fn was_deleted_observed(&self, binding: usize) -> bool {
+        let mut documents = self.bindings[binding].last_valid.iter().chain(&self.remembered[binding].document);
+        self.may_abandon(binding) && documents.any(|document| document.observes)
+    }
+
     pub fn may_abandon(&self, binding: usize) -> bool {
         self.removals(binding).any(|removes| !removes)
     }
