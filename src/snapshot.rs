@@ -35,6 +35,8 @@ pub struct Interface {
     pub ipv4: Option<IpAddr>,
     pub ipv6: Option<IpAddr>,
     pub public: Option<IpAddr>,
+    /// Never registered anew, but a target on one of them is not gone.
+    pub other_ipv6: Vec<IpAddr>,
     pub groups: BTreeSet<SecurityGroupId>,
     pub description: String,
     /// Empty where the interface was listed as part of an instance.
@@ -319,7 +321,7 @@ impl Interface {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        [self.ipv4, self.ipv6, self.public].into_iter().flatten()
+        [self.ipv4, self.ipv6, self.public].into_iter().flatten().chain(self.other_ipv6.iter().copied())
     }
 }
 

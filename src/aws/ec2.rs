@@ -30,6 +30,7 @@ macro_rules! interface {
             vpc: found.vpc_id().unwrap_or_default().into(),
             ipv4: found.private_ip_address().and_then(|address| address.parse().ok()),
             ipv6: ipv6.first().and_then(|address| address.ipv6_address()?.parse().ok()),
+            other_ipv6: ipv6.iter().skip(1).filter_map(|address| address.ipv6_address()?.parse().ok()).collect(),
             public: found.association().and_then(|association| association.public_ip()?.parse().ok()),
             groups: found.groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
             description: found.description().unwrap_or_default().into(),
