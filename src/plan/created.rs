@@ -87,7 +87,11 @@ impl<'a> World<'a> {
             attributes.map(|(values, why)| (Op::SetAttributes(values), why)),
             tags.map(|(values, why)| (Op::TagGroup(values), why)),
         ];
-        plan.steps.extend(modifications.into_iter().flatten().map(|(op, reason)| Step { repair: true, ..step(op, reason) }));
+        for (op, reason) in modifications.into_iter().flatten() {
+            let shapes_rules = !matches!(op, Op::TagGroup(_));
+            let position = plan.push(Step { repair: true, ..step(op, reason) });
+            plan.configuring.entry(entry.key.clone()).or_default().extend(shapes_rules.then_some(position));
+        }
         None
     }
 

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::intent::{Intent, Stance};
+use super::intent::{Blind, Intent, Stance};
 use super::targets::Lingering;
 use super::{Op, Plan, Step, World};
 use crate::binding::{Mode, Selector, Source};
 use crate::ids::{InstanceId, MemberId, Resource, SCALING_GROUP_TAG, Scope, TargetId};
 use crate::settings::Access;
 use crate::snapshot::{Health, Interface, Lifecycle, Selectable};
-use crate::state::HookWait;
+use crate::state::{HookWait, Owner};
 use crate::status::WaitReason;
 
 /// An instance is in this state both on its way into a warm pool and on its way back to it.
@@ -104,6 +104,18 @@ fn waiting<'a>(world: &World<'a>, intent: &Intent<'a>) -> BTreeMap<(&'a Scope, &
         found.extend(instance.and_then(|instance| Some(((scope, &instance.id), world.lifecycle(scope, instance).ok()??))));
     }
     found.retain(|_, lifecycle| lifecycle.state.ends_with(":Wait"));
+    // An instance that is no longer selected is still this binding's to drain.
+    let ledgers = intent.group_scopes.keys().filter_map(|key| world.ledgers.groups.get(key)).filter(|_| !intent.unread);
+    for Owner { binding, origin } in ledgers.flat_map(|ledger| ledger.targets.values()).flat_map(|holding| &holding.owners) {
+        if let (true, MemberId::Instance(id)) = (binding == intent.name, &origin.member)
+            && let Ok(Some(instance)) = world.view.instance(&origin.scope, id)
+            && instance.is_running()
+            && let Ok(Some(lifecycle)) = world.lifecycle(&origin.scope, instance)
+            && lifecycle.state.ends_with("Terminating:Wait")
+        {
+            found.insert((&origin.scope, id), lifecycle);
+        }
+    }
     found
 }
 
@@ -113,6 +125,8 @@ fn not_yet_healthy<'a>(world: &World<'a>, intents: &[Intent<'a>]) -> BTreeSet<&'
     for intent in intents.iter().filter(|intent| intent.subject.active && intent.stance != Stance::Observe) {
         for entry in &intent.groups {
             let live = world.live_targets(&entry.key, &entry.scope).ok();
+            let unfit = entry.unfit.iter().filter(|_| entry.balancer.is_some());
+            unready.extend(unfit.filter_map(|position| Some(&intent.members[*position].instance?.id)));
             for (target, want) in &entry.wanted {
                 let health = live.and_then(|live| live.get(target)).map(|found| found.health);
                 let ready = match health {
@@ -143,15 +157,17 @@ fn is_ready<'a>(
         _ if world.settings.place(&selector.scope) != world.settings.place(scope) => false,
         Source::Instances(criteria) => instance.matches(criteria),
         Source::ScalingGroup(name) => instance.tags.get(SCALING_GROUP_TAG) == Some(name),
-        _ => false,
+        Source::Interfaces(_) => true,
+        Source::Dns(_) | Source::Addresses(_) => false,
     };
-    let has_it = |other: &Intent<'a>| {
-        other.members.iter().any(|member| member.instance.is_some_and(|instance| instance.id == *id))
-            || other.binding.is_some_and(|binding| binding.members().iter().any(selects))
+    let in_doubt = |other: &Intent<'a>| {
+        let found = other.members.iter().any(|member| member.instance.is_some_and(|instance| instance.id == *id));
+        let may_be_hidden =
+            other.blind == Blind::ToAll && other.binding.is_some_and(|binding| binding.members().iter().any(selects));
+        let unseen = other.groups.iter().any(|entry| entry.group.is_none()) || (other.groups.is_empty() && other.uncertain);
+        if found { unseen } else { may_be_hidden || other.name == intent.name }
     };
-    let in_doubt = |other: &Intent<'a>| other.uncertain || other.groups.iter().any(|entry| entry.group.is_none());
-    let hooked = intents.iter().filter(|other| other.enforces() && other.launch_hook().is_some());
-    let doubted = in_doubt(intent) || hooked.filter(|other| in_doubt(other)).any(has_it);
+    let doubted = intents.iter().filter(|other| other.enforces() && other.launch_hook().is_some()).any(in_doubt);
     // Without a target group no health check shows that its rules are open.
     let rules_due = intent.groups.is_empty()
         && plan.steps.iter().any(|step| matches!(step.op, Op::Authorize { .. }) && step.bindings.contains(intent.name));
@@ -159,7 +175,11 @@ fn is_ready<'a>(
 }
 
 fn has_drained(world: &World<'_>, lingering: &Lingering, scope: &Scope, id: &InstanceId) -> bool {
-    let interfaces = world.view.instance(scope, id).ok().into_iter().flatten().flat_map(|instance| &instance.interfaces);
+    let instance = world.view.instance(scope, id);
+    if instance.is_err() && lingering.leaving_members.iter().any(|member| !matches!(member, MemberId::Instance(_))) {
+        return false;
+    }
+    let interfaces = instance.ok().into_iter().flatten().flat_map(|instance| &instance.interfaces);
     let by_interface = |interface: &Interface| {
         lingering.leaving_members.contains(&MemberId::Interface(interface.id.clone()))
             || interface.addresses().any(|address| lingering.leaving_targets.contains(&TargetId::Address(address)))

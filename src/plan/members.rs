@@ -227,7 +227,7 @@ impl<'a> World<'a> {
                 answers.into_iter().filter_map(|answer| intent.reads(selector, answer)).flatten().copied().collect();
             let flaw = unusable(dns, &found);
             if !answered || flaw.is_some() {
-                intent.blind = intent.blind.max(if purpose == Purpose::Peer { Blind::ToAll } else { Blind::ToTargets });
+                intent.blind = intent.blind.max(Blind::ToTargets);
             }
             match flaw {
                 None => addresses.extend(found),

@@ -40,7 +40,7 @@ use targets::Lingering;
 pub use zones::{ALL_ZONES, Placing};
 
 use crate::binding::{Binding, read_stored};
-use crate::ids::{InstanceId, Name, Resource, Scope, SecurityGroupId, digest};
+use crate::ids::{GroupKey, InstanceId, Name, Resource, Scope, SecurityGroupId, digest};
 use crate::rule::Rule;
 use crate::settings::Settings;
 use crate::snapshot::{Needs, Snapshot, View};
@@ -102,6 +102,8 @@ pub struct Plan {
     releases: Vec<Release>,
     /// Target groups in which a wanted target is still being checked.
     filling: BTreeSet<Resource>,
+    /// The steps that change a group's health check or attributes.
+    configuring: BTreeMap<GroupKey, Vec<usize>>,
 }
 
 /// What must be settled before the plan may be applied. Each calls for more input and another plan.

@@ -25,6 +25,7 @@ pub struct RuleIntent {
     /// Target groups for which nothing can be derived now, so that what was derived stays.
     pub suspended: BTreeSet<GroupKey>,
     pub ambiguous: bool,
+    pub unknown_peers: bool,
     pub watches: BTreeSet<String>,
 }
 
@@ -52,13 +53,16 @@ pub fn add_want(wants: &mut Wants, rule: Rule, basis: Basis, description: String
 /// Whether the document could call for this rule in this group, whatever its selectors find.
 pub fn may_want(binding: &Binding, group: &SecurityGroupId, rule: &Rule) -> bool {
     let goes_there = binding.security_groups.is_empty() || binding.security_groups.iter().any(|listed| listed.id == *group);
-    let is_host = matches!(rule.peer, Peer::Cidr(block) if block.is_host());
-    let has_peer =
-        |entry: &RuleEntry| entry.fixed_peers().any(|peer| *peer == rule.peer) || (is_host && entry.selectors().next().is_some());
+    let is_written = entries_for(binding, rule).flat_map(RuleEntry::fixed_peers).any(|peer| *peer == rule.peer);
     let traffic = rule.traffic;
     let derivable = rule.direction == Direction::Ingress
         && (traffic.protocol.is_icmp() || (traffic.protocol.has_ports() && traffic.from == traffic.to));
-    goes_there && (entries_for(binding, rule).any(has_peer) || (derivable && binding.opens_ports()))
+    goes_there && (is_written || may_be_for_a_peer(binding, rule) || (derivable && binding.opens_ports()))
+}
+
+pub fn may_be_for_a_peer(binding: &Binding, rule: &Rule) -> bool {
+    matches!(rule.peer, Peer::Cidr(block) if block.is_host())
+        && entries_for(binding, rule).any(|entry| entry.selectors().next().is_some())
 }
 
 /// The document's entries for the rule's direction, protocol and ports.
@@ -211,7 +215,11 @@ impl<'a> World<'a> {
             entry.fixed_peers().map(|peer| (peer.clone(), Basis::Written, "written in the binding".to_owned())).collect();
         for selector in entry.selectors() {
             let before = peers.len();
-            for member in self.select(intent, selector, Purpose::Peer).into_iter().filter(|member| member.out.is_none()) {
+            // A peer that cannot be read hides only its own rules, and nothing about the members.
+            let about_members = std::mem::replace(&mut intent.blind, Blind::No);
+            let found = self.select(intent, selector, Purpose::Peer);
+            intent.rules.unknown_peers |= std::mem::replace(&mut intent.blind, about_members) != Blind::No;
+            for member in found.into_iter().filter(|member| member.out.is_none()) {
                 let private = || member.address(Family::Ipv4).or_else(|| member.address(Family::Ipv6));
                 let address = if selector.public { member.interface.and_then(|interface| interface.public) } else { private() };
                 intent.rules.watches.extend(member.instance.map(|instance| instance.id.to_string()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::intent::{Blind, Intent, Stance};
-use super::placement::may_want;
+use super::placement::{may_be_for_a_peer, may_want};
 use super::retention::{Retention, Stay};
 use super::targets::Lingering;
 use super::{Op, Plan, Release, Step, World};
@@ -11,7 +11,7 @@ use crate::cloud::FaultKind;
 use crate::ids::{Name, Resource, SecurityGroupId};
 use crate::rule::Rule;
 use crate::snapshot::{LiveRule, Rules};
-use crate::state::{Claim, RuleLedger, may_lag};
+use crate::state::{Basis, Claim, RuleLedger, may_lag};
 use crate::status::{Held, RuleStatus, Time, WaitReason};
 use crate::time::Timestamp;
 
@@ -171,13 +171,9 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
     }
 
     fn close(&mut self, opening: &Opening, plan: &mut Plan) {
-        let here = self.resource();
         for (rule, mut parties) in std::mem::take(&mut self.ending) {
-            let replacements = |party: &Intent<'a>| {
-                let own = opening.get(party.name).into_iter().flatten();
-                let related = own.filter(|(_, group, new)| *new == rule || (*group == here && new.direction == rule.direction));
-                related.map(|(position, ..)| *position).collect::<Vec<_>>()
-            };
+            let before: BTreeMap<_, _> =
+                parties.iter().map(|party| (party.name, self.prerequisites(party, &rule, opening, plan))).collect();
             let mut removal = None;
             if !self.live.contains_key(&rule) {
                 // A rule that was just authorized may not show yet, and would be left behind.
@@ -189,15 +185,26 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
                 } else {
                     plan.doubts.rules.insert((self.id.clone(), rule.clone()));
                     let Some(step) = self.removal(&rule, live, &parties, plan) else { continue };
-                    removal =
-                        Some(plan.push(Step { after: parties.iter().flat_map(|party| replacements(party)).collect(), ..step }));
+                    removal = Some(plan.push(Step { after: before.values().flatten().copied().collect(), ..step }));
                 }
             }
             for party in parties {
-                let after = replacements(party).into_iter().chain(removal).collect();
+                let after = before[party.name].iter().copied().chain(removal).collect();
                 plan.releases.push(Release { binding: party.name.clone(), group: self.id.clone(), rule: rule.clone(), after });
             }
         }
+    }
+
+    /// The steps that make the rule needless: its replacements, and the settings of the group that it was derived for.
+    fn prerequisites(&self, party: &Intent<'a>, rule: &Rule, opening: &Opening, plan: &Plan) -> Vec<usize> {
+        let own = opening.get(party.name).into_iter().flatten();
+        let replacements =
+            own.filter(|(_, group, new)| new == rule || (*group == self.resource() && new.direction == rule.direction));
+        let bases =
+            self.ledger.claims.get(party.name).and_then(|claims| claims.get(rule)).into_iter().flat_map(|claim| &claim.bases);
+        let settings =
+            bases.filter_map(|basis| if let Basis::Derived(key, _) = basis { plan.configuring.get(key) } else { None });
+        replacements.map(|(position, ..)| position).chain(settings.flatten()).copied().collect()
     }
 
     fn is_claimed_by_others(&self, rule: &Rule, ending: &[&Intent<'a>]) -> bool {
@@ -214,7 +221,10 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
     fn may_be_wanted(&self, rule: &Rule, by: &Intent<'a>) -> bool {
         let settings = self.world.settings;
         let here = settings.place(&by.rule_scopes[self.id]);
-        self.intents.iter().filter(|intent| intent.blind == Blind::ToAll).filter_map(|intent| intent.binding).any(|binding| {
+        let hides_it = |intent: &Intent<'a>, binding| {
+            intent.blind == Blind::ToAll || (intent.rules.unknown_peers && may_be_for_a_peer(binding, rule))
+        };
+        self.intents.iter().filter_map(|intent| intent.binding.filter(|binding| hides_it(intent, binding))).any(|binding| {
             let reaches = !binding.security_groups.is_empty()
                 || binding.members().iter().any(|selector| settings.place(&selector.scope) == here);
             reaches && may_want(binding, self.id, rule)

@@ -95,9 +95,11 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
         self.parties.iter().copied().find(|party| party.name == name)
     }
 
-    /// A binding that names the group and may not touch it leaves what it owns there as it is.
+    /// A binding that names the group and may not touch it leaves what it owns there as it is. One that only failed
+    /// to read it still removes what is gone.
     fn actor(&self, name: &Name) -> Option<&'p Intent<'a>> {
-        self.party(name).filter(|party| party.acts() && party.entries(self.key).all(|entry| entry.group.is_some()))
+        self.party(name)
+            .filter(|party| party.acts() && (party.uncertain || party.entries(self.key).all(|entry| entry.group.is_some())))
     }
 
     fn step(&self, by: &Intent<'a>, op: Op, reason: String) -> Step {
@@ -145,7 +147,9 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             self.ledger.creator = None;
             return;
         }
-        let shared = self.parties.iter().any(|party| party.name != creator.name && party.subject.spec.is_some());
+        let uses =
+            |party: &Intent<'a>| party.binding.is_none() || party.entries(self.key).any(|entry| entry.entry.create.is_none());
+        let shared = self.parties.iter().any(|party| party.subject.spec.is_some() && uses(party));
         self.world.let_group_go(creator, self.key, shared, &mut self.ledger, self.plan);
     }
 
@@ -192,8 +196,17 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
         self.brake(live, has_balancer);
         // While a look-up fails, the brake must not forget when each target was deselected.
         if self.parties.iter().any(|party| party.uncertain || !party.acts()) {
-            let undecided =
-                earlier.into_iter().filter(|(target, _)| live.contains_key(target) && !self.wanted.contains_key(target));
+            // If only its rules could not be read, the time is now: replacements registered in this run did not serve before.
+            let knows_members = |owner: &Owner| {
+                self.party(&owner.binding).is_some_and(|party| party.acts() && party.uncertain && party.blind == Blind::No)
+            };
+            let fresh = self.ledger.targets.iter().filter(|(_, holding)| holding.owners.iter().all(knows_members));
+            let fresh: Vec<_> =
+                fresh.map(|(target, _)| (target.clone(), Deselection { since: self.world.now, released: false })).collect();
+            let undecided = earlier
+                .into_iter()
+                .chain(fresh)
+                .filter(|(target, _)| live.contains_key(target) && !self.wanted.contains_key(target));
             for (target, deselection) in undecided {
                 self.ledger.deselected.entry(target).or_insert(deselection);
             }
@@ -316,6 +329,10 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             return false;
         }
         if !all_agree {
+            if actors.iter().any(|party| party.uncertain) {
+                // It may turn out to be gone, so no hook may count on its having drained.
+                self.lingering.leaves(target, &holding.owners);
+            }
             holding.owners.retain(|owner| !lets_go(owner));
             return false;
         }

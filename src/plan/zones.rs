@@ -27,6 +27,8 @@ pub struct GroupIntent<'a> {
     pub group: Option<Cow<'a, TargetGroup>>,
     pub balancer: Option<&'a Balancer>,
     pub wanted: BTreeMap<Target, Want>,
+    /// Wanted members, by position, that have nothing of the kind that the group takes.
+    pub unfit: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -96,7 +98,7 @@ impl<'a> World<'a> {
             let balancer = arn.and_then(|arn| {
                 intent.knows(format_args!("the load balancer of {resource}"), self.view.balancer(&scope, arn))?.as_ref()
             });
-            intent.groups.push(GroupIntent { key, scope, entry, group, balancer, wanted: BTreeMap::new() });
+            intent.groups.push(GroupIntent { key, scope, entry, group, balancer, wanted: BTreeMap::new(), unfit: Vec::new() });
         }
     }
 
@@ -113,6 +115,7 @@ impl<'a> World<'a> {
                     // An address of the other family is meant for another of the binding's groups.
                     Err(_) if member.is_address() && families.iter().any(|family| member.address(*family).is_some()) => continue,
                     Err(why) => {
+                        entry.unfit.push(position);
                         intent.report.problem_of(
                             Reason::TargetRefused,
                             &member.origin.member,
