@@ -45,7 +45,7 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
                     .warnings
                     .push(format!("{}, or the function may not write to it", cure(world.settings, &resource))),
                 (Ok(false), _) => {
-                    plan.report(intent).notes.push(format!("{} before Access becomes tagged", cure(world.settings, &resource)))
+                    plan.report(intent).notes.push(format!("{} before Access becomes tagged", cure(world.settings, &resource)));
                 }
                 _ => {}
             }

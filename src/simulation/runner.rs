@@ -198,7 +198,10 @@ impl Runner {
             // At the quota, a rule that does not fit is tried again at every sweep.
             let at_quota = self.stage.borrow().is_at_quota();
             if (!wrote || at_quota) && self.stage.borrow().shortfall(goal).is_none() {
-                return if at_quota { () } else { self.check_quiet() };
+                if !at_quota {
+                    self.check_quiet();
+                }
+                return;
             }
         }
         let mut stage = self.stage.borrow_mut();

@@ -90,7 +90,9 @@ impl Stage {
             2 => (Some(Seen::RepeatedEvent), vec![fastrand::u64(..500), fastrand::u64(..20_000)]),
             _ => (None, vec![fastrand::u64(..500)]),
         };
-        seen.into_iter().for_each(|seen| self.count(seen));
+        if let Some(seen) = seen {
+            self.count(seen);
+        }
         let dues = delays.into_iter().map(|delay| self.now + Duration::from_millis(delay));
         self.queue.extend(dues.zip(std::iter::repeat(payload)));
     }
