@@ -188,6 +188,8 @@ impl Stage {
             } else if !run.faulted {
                 deed.deselected = None;
             }
+            // Wanted again, if only in a stale read, it is no longer part of an earlier removal.
+            deed.braked = deed.braked && !views.iter().any(|view| view.wanted_targets().contains(place));
             deed.needs.retain(|need| !views.iter().any(|view| view.is_handed_over(need.binding, place)));
             if deed.claims.iter().any(|(binding, _)| views.iter().any(|view| view.may_leave_unowned(*binding, place))) {
                 (deed.owned, abandoned) = (false, true);
