@@ -333,7 +333,9 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
                 // It may turn out to be gone, so no hook may count on its having drained.
                 self.lingering.leaves(target, &holding.owners);
             }
-            holding.owners.retain(|owner| !lets_go(owner));
+            // The others keep their claim, and with it their rules, until all can agree. A purge cannot wait.
+            let is_purged = |owner: &Owner| self.party(&owner.binding).is_some_and(|party| party.stance == Stance::Purge);
+            holding.owners.retain(|owner| !(lets_go(owner) && is_purged(owner)));
             return false;
         }
         if self.parties.iter().any(|party| party.blind != Blind::No && party.entries(self.key).next().is_some()) {
