@@ -62,8 +62,10 @@ pub struct Creator {
 #[serde(default)]
 pub struct Holding {
     pub owners: Vec<Owner>,
-    /// When lbsync last registered it. None if it was found there.
+    /// When lbsync last registered or adopted it. A read that lags may not show it yet.
     pub sent: Option<Timestamp>,
+    /// When it began to count as registered, for the brake. None if it was found there.
+    pub joined: Option<Timestamp>,
     /// Whether lbsync no longer wants it and has seen it on its way out.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving: bool,

@@ -21,7 +21,7 @@ impl Measure {
         {
             healthy += 1;
             // A replacement must not raise the bar that it is there to meet.
-            let is_replacement = ledger.targets.get(target).and_then(|holding| holding.sent) >= first;
+            let is_replacement = ledger.targets.get(target).and_then(|holding| holding.joined) >= first;
             served_before += usize::from(!is_replacement);
         }
         Self { healthy, served_before, percent }

@@ -243,6 +243,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
 
         if let Some(found) = found.filter(|found| found.health != Health::Draining) {
             holding.leaving &= enforcers.is_empty();
+            holding.sent = if was_owned { holding.sent } else { Some(self.world.now) };
             for wanter in enforcers {
                 self.check_registered(target, found, *wanter);
             }
@@ -262,6 +263,11 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
         step.then = want.reachable.then_some(WaitReason::Health);
         self.plan.push(step);
         (holding.sent, holding.leaving) = (Some(self.world.now), false);
+        // Putting back what served before a removal began does not make it a replacement.
+        let removal_under_way = self.world.ledgers.groups.get(self.key).is_some_and(|ledger| !ledger.deselected.is_empty());
+        if !(was_in_place && removal_under_way) {
+            holding.joined = holding.sent;
+        }
     }
 
     fn check_registered(&mut self, target: &Target, found: &Registration, (party, entry, want): Wanter<'p, 'a>) {
