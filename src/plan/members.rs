@@ -9,7 +9,7 @@ use super::intent::{Blind, Intent};
 use crate::binding::{Criteria, DnsSelector, Selector, Source};
 use crate::cloud::Fault;
 use crate::ids::{Family, InstanceId, MemberId, SCALING_GROUP_TAG, Scope, Zone};
-use crate::snapshot::{Instance, Interface, Lifecycle, Question};
+use crate::snapshot::{Instance, Interface, Lifecycle, Question, Selectable};
 use crate::state::Origin;
 
 pub struct Member<'a> {
@@ -95,7 +95,12 @@ impl<'a> World<'a> {
                             .map_or(Ok(Some(Out::Absent)), |instance| self.standing(intent, scope, instance, purpose))?;
                         Ok((instance.as_ref(), out))
                     });
-                    members.extend(intent.knows(selector, found).map(|(instance, out)| Member {
+                    // Two listings can show an instance at different moments; it is judged whole, by one of them.
+                    let matches = |(instance, _): &(Option<&Instance>, _)| match (&selector.source, instance) {
+                        (Source::Instances(criteria), Some(instance)) => instance.matches(criteria),
+                        _ => true,
+                    };
+                    members.extend(intent.knows(selector, found).filter(matches).map(|(instance, out)| Member {
                         instance,
                         interface: instance.and_then(|instance| instance.interface(selector.device_index)),
                         zone: instance.and_then(|instance| instance.zone.as_ref()),
