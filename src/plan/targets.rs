@@ -243,7 +243,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
 
         if let Some(found) = found.filter(|found| found.health != Health::Draining) {
             holding.leaving &= enforcers.is_empty();
-            holding.sent = if was_owned { holding.sent } else { Some(self.world.now) };
+            holding.sent = if was_in_place || enforcers.is_empty() { holding.sent } else { Some(self.world.now) };
             for wanter in enforcers {
                 self.check_registered(target, found, *wanter);
             }
