@@ -190,6 +190,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         // Whoever shares a target group with a binding that was set aside must wait with it.
         let busy = catalog.with_sharers(busy.into_iter().chain(&self.set_aside.busy), settings);
         let slow = catalog.with_sharers(&self.set_aside.slow, settings);
+        let more_wait = busy != self.set_aside.busy || slow != self.set_aside.slow;
         (self.set_aside.busy, self.set_aside.slow) = (busy, slow);
 
         let before = std::mem::replace(&mut self.active, joining);
@@ -204,7 +205,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         if !gained.is_empty() || !self.active.is_subset(&before) {
             self.load().await?;
         }
-        Ok(!gained.is_empty() || self.active != before)
+        Ok(more_wait || !gained.is_empty() || self.active != before)
     }
 
     fn dismiss(&mut self) {
