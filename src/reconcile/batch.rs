@@ -226,11 +226,14 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         let (mut texts, mut fetched, directives) =
             try_join!(store.specs(Some(&names)), store.fetch(&keys), store.directives(now))?;
         // `delete --purge` writes its directive as it removes the item, so only a later read of one is sure to agree with the other.
-        self.directives = if texts.len() < names.len() { store.directives(now).await? } else { directives };
-        if texts.keys().any(|name| self.directives.purge(name).is_some()) {
-            texts = store.specs(Some(&names)).await?;
-            // The binding was stored again, so that purge must not strike it when it is next deleted.
-            let overtaken = texts.keys().filter_map(|name| self.directives.purge(name)).filter(|_| !self.agenda.dry_run);
+        let some_missing = texts.len() < names.len();
+        self.directives = if some_missing { store.directives(now).await? } else { directives };
+        if some_missing || texts.keys().any(|name| self.directives.purge(name).is_some()) {
+            // A binding that is there after its directive was read has been stored again, and that purge is void.
+            let mut stored_again = store.specs(Some(&names)).await?;
+            let overtaken: Vec<_> = stored_again.keys().filter_map(|name| self.directives.purge(name)).collect();
+            let overtaken = overtaken.into_iter().filter(|_| !self.agenda.dry_run);
+            texts.append(&mut stored_again);
             try_join_all(overtaken.map(async |purge| store.withdraw(&purge.key()).await)).await?;
         }
 
