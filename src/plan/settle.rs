@@ -96,9 +96,12 @@ fn update_ledgers(input: Input<'_>, plan: &Plan, applied: &Applied, ledgers: &mu
             Resource::ScalingGroup(_) => {}
         }
     }
-    for release in
-        plan.releases.iter().filter(|release| release.after.iter().all(|position| applied.results[*position].succeeded()))
-    {
+    // An unknown rule id may come from a lagging read, with a newer rule in its place. The next run looks again.
+    let is_settled = |position: &usize| match plan.steps[*position].op {
+        Op::Revoke { .. } | Op::UntagRule { .. } => applied.results[*position] == StepResult::Done,
+        _ => applied.results[*position].succeeded(),
+    };
+    for release in plan.releases.iter().filter(|release| release.after.iter().all(is_settled)) {
         let claims = ledgers.rules.get_mut(&release.group).and_then(|ledger| ledger.claims.get_mut(&release.binding));
         claims.map(|claims| claims.remove(&release.rule));
     }
