@@ -184,6 +184,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
                 }
                 Some(found) => {
                     let deselected = self.retire(&target, &mut holding, found, some_healthy);
+                    holding.owners.iter().for_each(|owner| self.lingering.add(self.key, &target, owner));
                     let since = earlier.get(&target).map_or(self.world.now, |earlier| earlier.since);
                     self.ledger.deselected.extend(deselected.then(|| (target.clone(), Deselection { since, released: false })));
                 }
@@ -240,6 +241,13 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             holding.owners.dedup_by(|a, b| a.binding == b.binding);
         }
         holding.owners.sort_by(|a, b| a.binding.cmp(&b.binding));
+        if !taken && found.is_some() {
+            // Nobody took it over, so no other binding's rules stand in for its owners'.
+            let stuck: Vec<_> = holding.owners.iter().filter(|owner| lets_go(owner).is_some()).collect();
+            for owner in stuck {
+                self.lingering.add(self.key, target, owner);
+            }
+        }
 
         if let Some(found) = found.filter(|found| found.health != Health::Draining) {
             holding.leaving &= enforcers.is_empty();
@@ -306,7 +314,6 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
 
     /// Nobody is known to want this registered target. Returns whether it is left to the brake.
     fn retire(&mut self, target: &Target, holding: &mut Holding, found: &Registration, some_healthy: bool) -> bool {
-        holding.owners.iter().for_each(|owner| self.lingering.add(self.key, target, owner));
         let actors: Vec<_> = if holding.owners.is_empty() {
             let exclusive = |party: &Intent<'a>| party.entries(self.key).any(|entry| entry.entry.exclusive);
             self.parties
