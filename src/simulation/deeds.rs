@@ -102,7 +102,9 @@ impl Deeds {
                 let stored = &world.bindings[need.binding];
                 let edited_out = stored.item == Item::Valid
                     && stored.last_valid.as_ref().is_some_and(|document| need.is_edited_out(document, place.0));
-                let handed_over = is_wanted && !wants(need.binding);
+                // A purge spares what another binding claims, and does not keep its own rules for it.
+                let spared = world.may_purge(need.binding) && deed.claims.iter().any(|(other, _)| *other != need.binding);
+                let handed_over = spared || (is_wanted && !wants(need.binding));
                 let still_there = machine.is_none_or(|machine| machine.runs() && machine.security_group == need.opening.0);
                 deed.owned && still_there && !edited_out && !handed_over
             });
