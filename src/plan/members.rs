@@ -140,13 +140,7 @@ impl<'a> World<'a> {
         let name = match &selector.source {
             Source::ScalingGroup(name) => name,
             Source::Instances(criteria) => {
-                let Some(listed) = intent.knows(selector, self.view.instances_matching(scope, criteria)) else {
-                    return BTreeSet::new();
-                };
-                // A listing by tag can lag. A member that it omits is still one if the look-up by its id says so.
-                let by_id = |id: &String| self.view.site(scope)?.instance.get(&id.as_str().into())?.as_ref().ok()?.as_ref();
-                let known = intent.subject.route.watches.iter().filter_map(by_id).filter(|instance| instance.matches(criteria));
-                return listed.iter().chain(known.map(|instance| &instance.id)).collect();
+                return intent.knows(selector, self.view.instances_matching(scope, criteria)).into_iter().flatten().collect();
             }
             _ => return BTreeSet::new(),
         };
