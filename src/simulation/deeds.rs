@@ -136,6 +136,14 @@ impl Deeds {
 
     /// A run was shown an earlier world, and what it records from that outlives it.
     pub fn mislead(&mut self, part: Part, seen: &World, present: &World, until: Timestamp) {
+        if part == Part::Machines {
+            // Each selector has a listing of its own. If one lags and another does not, the target looks handed over.
+            let lagging = present.with(part, seen);
+            for (place, deed) in &mut self.targets {
+                let another_wants = |binding| every_binding().any(|other| other != binding && present.wants(other, place));
+                deed.needs.retain(|need| lagging.wants(need.binding, place) || !another_wants(need.binding));
+            }
+        }
         if part != Part::Targets {
             self.admissions
                 .retain(|admission| admission.machine < seen.machines.len() && admission.stands(&present.with(part, seen)));

@@ -41,6 +41,7 @@ fn explore(seeds: u64) -> (Coverage, Vec<(u64, String)>) {
             coverage.absorb(&outcome.coverage);
             if let Some(violation) = outcome.violation {
                 failed.fetch_add(1, Ordering::Relaxed);
+                eprintln!("seed {seed} fails");
                 failures.push((seed, violation));
             }
         }

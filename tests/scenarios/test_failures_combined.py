@@ -235,3 +235,18 @@ def test_a_purged_group_goes_although_another_binding_was_refused_it(w):
     group.finish_draining()
     w.follow_up(), w.sweep()
     assert group.arn not in w.aws.target_groups, (group.tags, w.problems("other"))
+
+
+def test_a_terminate_hook_is_kept_while_another_run_has_a_binding_of_the_instance(w, scaling):
+    fast, slow, leaving = w.group(), w.group("slow"), scaling.add(w.instance())
+    w.apply(binding(**HOOKED), binding("slow", members=ASG))
+    terminate(w, scaling, leaving)
+    fast.finish_draining()
+    overlap = lambda: w.stack.invoke({"reconcile": ["web"]}, w.stack.start_function())
+    w.once_before("DescribeTargetHealth", overlap)
+    w.stack.invoke({"reconcile": ["slow"]})
+    assert slow.targets[leaving.ip, 80].state == "draining"
+    assert scaling.completed == []
+    slow.finish_draining()
+    w.follow_up()
+    assert scaling.completed == [("drain", leaving.id, "CONTINUE")]
