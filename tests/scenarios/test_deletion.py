@@ -8,16 +8,21 @@ def creating(w, name="web", **fields):
     return binding(name, targetGroups=[{"create": {"name": name, "protocol": "TCP", "port": 80, "vpc": w.vpc.id}}], **fields)
 
 
-@pytest.mark.parametrize("noticed_by", ["stream", "sweep"])
-def test_an_item_removed_with_keep_leaves_everything_and_drops_ownership(w, noticed_by):
-    fleet = w.fleet(2)
-    w.apply(creating(w, ingress=[tcp(80)]))
+def remove_item(w, noticed_by):
+    """For the sweep to be the one that notices, the stream's record is lost."""
     w.remove("web")
     if noticed_by == "sweep":
         w.stack.collect()
         w.stack.ready.clear()
         w.stack.fire_schedule()
     w.settle()
+
+
+@pytest.mark.parametrize("noticed_by", ["stream", "sweep"])
+def test_an_item_removed_with_keep_leaves_everything_and_drops_ownership(w, noticed_by):
+    fleet = w.fleet(2)
+    w.apply(creating(w, ingress=[tcp(80)]))
+    remove_item(w, noticed_by)
     [group] = w.aws.target_groups.values()
     assert (group.ids, w.sg.ingress, w.json("status")) == (ips(fleet), {"tcp 80 10.0.0.0/8"}, [])
     assert not {"lbsync:stack", "lbsync:binding"} & (group.tags | w.sg.rules[-1].tags).keys()
@@ -28,12 +33,7 @@ def test_an_item_removed_with_keep_leaves_everything_and_drops_ownership(w, noti
 def test_an_item_removed_with_remove_takes_what_it_owned_in_the_usual_order(w, noticed_by):
     group, _ = w.group(), w.fleet(2)
     w.apply(binding(ingress=[tcp(80)], onDelete="remove"))
-    w.remove("web")
-    if noticed_by == "sweep":
-        w.stack.collect()
-        w.stack.ready.clear()
-        w.stack.fire_schedule()
-    w.settle()
+    remove_item(w, noticed_by)
     assert group.ids == set() and w.sg.ingress
     group.finish_draining()
     w.follow_up()
