@@ -5,70 +5,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::binding::{Criteria, HealthCheck, NewGroup};
+use crate::fault::Lookup;
 use crate::ids::{InstanceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Rule};
 use crate::snapshot::{
     Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
-
-pub type Lookup<T> = Result<T, Fault>;
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    /// AWS's own code and words, where it gave any.
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FaultKind {
-    /// Not asked yet.
-    Unread,
-    /// Throttled, timed out or failed inside AWS, after the SDK's retries. A write may have happened.
-    Transient,
-    /// The invocation's time ran out. A write may have happened.
-    OutOfTime,
-    /// The nameserver did not answer in the time that it was given.
-    Silent,
-    Denied,
-    NoCredentials,
-    RoleNotAllowed,
-    /// The target group or load balancer that the call is about does not exist.
-    NoSuchGroup,
-    /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is over.
-    AlreadySo,
-    Quota,
-    InUse,
-    Zone(ZoneCure),
-    /// Any other refusal.
-    Refused,
-}
-
-/// What AWS wants as the zone of the address that its error names.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ZoneCure {
-    Own,
-    OwnOrAll,
-    All,
-    Omit,
-}
-
-impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
-    }
-
-    pub fn may_have_happened(&self) -> bool {
-        matches!(self.kind, FaultKind::Transient | FaultKind::OutOfTime)
-    }
-
-    /// Whether AWS's message names this address or id, as a whole word.
-    pub fn names(&self, word: &str) -> bool {
-        self.message.split(['\'', '"', ' ', ',']).any(|part| part == word)
-    }
-}
 
 pub type ZonedTarget = (Target, Option<Zone>);
 
@@ -134,7 +77,7 @@ pub enum Write<'a> {
 pub trait Cloud {
     fn now(&self) -> Timestamp;
 
-    /// From this moment on, calls fail with [`FaultKind::OutOfTime`].
+    /// From this moment on, calls fail with [`OutOfTime`](crate::fault::FaultKind::OutOfTime).
     fn stop_at(&self, cutoff: Timestamp);
 
     /// The criteria hold at most 200 values. The answer may hold more than matches them.

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::spelling::{display_as_serialized, serde_as_text};
+
 pub type Tags = BTreeMap<String, String>;
 
 pub const ALLOW_TAG: &str = "lbsync:allow";
@@ -59,24 +61,6 @@ id_types! {
     GroupKey,
 }
 
-/// Reads and writes a type as the text of its `FromStr` and `Display`.
-macro_rules! serde_as_text {
-    ($($name:ty),*) => {$(
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.trim().parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-pub(crate) use serde_as_text;
-
 /// Whether the text is an EC2 id with this prefix, such as `sg`.
 pub fn is_id(prefix: &str, text: &str) -> bool {
     text.strip_prefix(prefix)
@@ -104,6 +88,13 @@ impl<'a> Arn<'a> {
             ["arn", _, service, region, account, resource] => Some(Self { service, region, account, resource }),
             _ => None,
         }
+    }
+}
+
+impl Name {
+    /// Far looser than a valid name: an invalid item still gets a status, if its key fits the state table's.
+    pub fn fits_a_key(&self) -> bool {
+        (1..=255).contains(&self.len())
     }
 }
 
@@ -254,8 +245,4 @@ impl Family {
     }
 }
 
-impl Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Ipv4 { "ipv4" } else { "ipv6" })
-    }
-}
+display_as_serialized!(Family);

@@ -7,6 +7,7 @@ mod aws;
 mod binding;
 mod cli;
 mod cloud;
+mod fault;
 mod function;
 mod ids;
 mod observe;
@@ -17,6 +18,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
+mod spelling;
 mod state;
 mod status;
 mod store;

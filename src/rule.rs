@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use crate::ids::{Family, PrefixListId, SecurityGroupId, is_id, serde_as_text};
+use crate::ids::{Family, PrefixListId, SecurityGroupId, is_id};
+use crate::spelling::serde_as_text;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {

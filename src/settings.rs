@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Arn, Scope};
+use crate::binding::GroupEntry;
+use crate::fault::{Fault, FaultKind, Lookup};
+use crate::ids::{Arn, GroupKey, Scope};
 use crate::rule::{Direction, Peer, PortRange, Rule};
 
 #[derive(Clone, Debug)]
@@ -62,6 +64,15 @@ impl Parameters {
         Duration::from_secs(self.sweep_minutes * 60)
     }
 
+    pub fn may_assume(&self, role: &str) -> Lookup<()> {
+        let why = match self.access {
+            _ if !self.allowed_roles.contains(role) => "is not in the stack's AllowedRoles; add it there, or correct the binding",
+            Access::ReadOnly => "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`",
+            Access::Tagged | Access::Account => return Ok(()),
+        };
+        Err(Fault::new(FaultKind::RoleNotAllowed, format!("the role {role} {why}")))
+    }
+
     /// Whether `PublicPorts` lets this rule be written.
     pub fn permits(&self, rule: &Rule) -> bool {
         let public = match &rule.peer {
@@ -84,6 +95,13 @@ impl Settings {
     pub fn place<'a>(&'a self, scope: &'a Scope) -> (&'a str, &'a str) {
         let account = scope.role.as_deref().and_then(Arn::parse).map_or(self.account.as_str(), |role| role.account);
         (account, scope.region.as_deref().unwrap_or(&self.region))
+    }
+
+    /// Names the group where the entry's calls go. An ARN of another account then finds no match there.
+    pub fn group_key(&self, entry: &GroupEntry) -> GroupKey {
+        let (scope, by_arn) = (entry.scope(), entry.arn().and_then(GroupKey::from_arn));
+        let (account, region) = self.place(&scope);
+        GroupKey::new(account, region, by_arn.as_ref().map_or(entry.reference(), GroupKey::name))
     }
 }
 

@@ -11,9 +11,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use crate::binding::{CheckPort, Criteria, Field, GroupProtocol, HealthCheck, ProtocolVersion, TargetType};
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, InterfaceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
 use crate::rule::{Cidr, Rule};
+use crate::spelling::display_as_serialized;
 
 #[derive(Clone, Debug, Default)]
 pub struct Instance {
@@ -339,8 +340,4 @@ impl TargetGroup {
     }
 }
 
-impl std::fmt::Display for Health {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        serde::Serialize::serialize(self, f)
-    }
-}
+display_as_serialized!(Health);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{GroupKey, InstanceId, MemberId, Name, Resource, RuleId, Scope, SecurityGroupId, Target};
 use crate::rule::Rule;
+use crate::spelling::is_default;
 use crate::status::{Change, Held, Status};
 use crate::time::Timestamp;
 
@@ -18,10 +19,6 @@ pub const READ_LAG: Duration = Duration::from_mins(5);
 /// Whether a write sent at that time could still be missing from a read.
 pub fn may_lag(sent: Option<Timestamp>, now: Timestamp) -> bool {
     sent.is_some_and(|sent| now < sent + READ_LAG)
-}
-
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// The ledgers of the resources that a run has leased. An empty ledger is not stored.

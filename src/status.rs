@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{Name, SecurityGroupId, Zone};
 use crate::rule::Rule;
 use crate::snapshot::Health;
-use crate::state::is_default;
-use crate::time::Timestamp;
+use crate::spelling::is_default;
+use crate::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -228,24 +228,4 @@ pub struct Outcome {
     #[serde(flatten)]
     pub status: Status,
     pub changes: Vec<Change>,
-}
-
-/// A moment, written as RFC 3339 with milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub Timestamp);
-
-crate::ids::serde_as_text!(Time);
-
-impl Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + self.0.since(Timestamp(0))).fmt(f)
-    }
-}
-
-impl std::str::FromStr for Time {
-    type Err = humantime::TimestampError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        humantime::parse_rfc3339(text).map(|time| Self(time.into()))
-    }
 }

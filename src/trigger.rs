@@ -95,11 +95,6 @@ impl Message {
     }
 }
 
-/// Far looser than a valid name: an invalid item still gets a status, if its key fits the state table's.
-pub fn could_be_name(name: &Name) -> bool {
-    (1..=255).contains(&name.len())
-}
-
 pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
     let mut request = Request::default();
     let Some(records) = payload.get("Records") else {

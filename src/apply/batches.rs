@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Family;
 use crate::plan::{Op, StepResult};
 use crate::rule::Peer;

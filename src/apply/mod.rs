@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use crate::binding::NewGroup;
-use crate::cloud::{Cloud, Fault, FaultKind, Lookup, Write};
+use crate::cloud::{Cloud, Write};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{BINDING_TAG, Resource, STACK_TAG, Scope, Tags};
 use crate::plan::{Applied, Op, Plan, Step, StepResult};
 

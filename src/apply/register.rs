@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Applier, Errand, batches};
-use crate::cloud::{Cloud, Fault, FaultKind, Write, ZoneCure, ZonedTarget};
+use crate::cloud::{Cloud, Write, ZonedTarget};
+use crate::fault::{Fault, FaultKind, ZoneCure};
 use crate::ids::{Resource, Target, Zone};
 use crate::plan::{ALL_ZONES, Op, Placing, Step, StepResult};
 

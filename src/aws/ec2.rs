@@ -7,7 +7,7 @@ use aws_sdk_ec2::types::{self as sdk, Filter, IpPermission, Tag};
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{Criteria, Field};
-use crate::cloud::Lookup;
+use crate::fault::Lookup;
 use crate::ids::{RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Instance, Interface, LiveRule, Rules, SecurityGroup, Subnet};

@@ -10,7 +10,8 @@ use serde::de::value::{Error, StrDeserializer};
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{GroupProtocol, HealthCheck, NewGroup, Seconds};
-use crate::cloud::{Fault, FaultKind, Lookup, ZonedTarget};
+use crate::cloud::ZonedTarget;
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{BINDING_TAG, STACK_TAG, Tags, Target, Zone};
 use crate::snapshot::{Balancer, Health, Registration, TargetGroup, Targets};
 

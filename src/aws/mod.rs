@@ -3,7 +3,7 @@
 mod dns;
 mod ec2;
 mod elb;
-mod fault;
+mod errors;
 mod pace;
 mod scaling;
 mod session;
@@ -17,16 +17,17 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_sdk_ec2::config::{Region, SharedCredentialsProvider};
-pub use fault::classify;
+pub use errors::classify;
 use pace::Pace;
 use session::Session;
 pub use session::{CONNECT_TIMEOUT, account, load_config};
 
 use crate::binding::{Criteria, NewGroup};
-use crate::cloud::{Cloud, Fault, FaultKind, Lookup, Write};
+use crate::cloud::{Cloud, Write};
+use crate::fault::Lookup;
 use crate::ids::{InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::Cidr;
-use crate::settings::{Access, Settings};
+use crate::settings::Settings;
 use crate::snapshot::{
     Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
 };
@@ -62,7 +63,7 @@ impl Aws {
         }
         let mut config = self.config.to_builder().region(Region::new(region.to_owned()));
         if let Some(role) = scope.role.as_deref() {
-            self.check_allowed(role)?;
+            self.settings.parameters.may_assume(role)?;
             let mut provider = AssumeRoleProvider::builder(role).session_name("lbsync").configure(&self.config);
             if let Some(id) = scope.external_id.as_deref() {
                 provider = provider.external_id(id);
@@ -72,18 +73,6 @@ impl Aws {
         let pace = self.paces.borrow_mut().entry((account.into(), region.into())).or_default().clone();
         let session = Rc::new(Session::new(config.build(), scope.role.clone(), pace, self.cutoff.clone()));
         Ok(self.sessions.borrow_mut().entry(scope.clone()).or_insert(session).clone())
-    }
-
-    fn check_allowed(&self, role: &str) -> Lookup<()> {
-        let parameters = &self.settings.parameters;
-        let why = match parameters.access {
-            _ if !parameters.allowed_roles.contains(role) => {
-                "is not in the stack's AllowedRoles; add it there, or correct the binding"
-            }
-            Access::ReadOnly => "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`",
-            Access::Tagged | Access::Account => return Ok(()),
-        };
-        Err(Fault::new(FaultKind::RoleNotAllowed, format!("the role {role} {why}")))
     }
 
     pub async fn all_scaling_groups(&self, scope: &Scope) -> Lookup<Vec<(String, ScalingGroup)>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
-use crate::cloud::Lookup;
+use crate::fault::Lookup;
 use crate::ids::InstanceId;
 use crate::snapshot::{Lifecycle, ScalingGroup};
 

@@ -16,7 +16,7 @@ use futures::future::try_join_all;
 
 use super::classify;
 use super::pace::{Pace, Quota};
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Tags;
 use crate::time::Timestamp;
 

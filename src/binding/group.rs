@@ -1,7 +1,6 @@
 //! Target groups as the document names or declares them, and what AWS would refuse of them.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -12,7 +11,8 @@ use super::check::{Error, ensure, ensure_id, ensure_scope};
 use super::{CheckPort, Seconds};
 use crate::ids::{Arn, Family, GroupKey, Scope, Tags, VpcId};
 use crate::rule::{Peer, PortRange, Protocol};
-use crate::settings::Settings;
+
+use crate::spelling::display_as_serialized;
 
 /// A target group: one of `use` and `create`, with its options.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -120,16 +120,6 @@ pub enum ProtocolVersion {
     Grpc,
 }
 
-/// The document and AWS spell these alike.
-macro_rules! display_as_serialized {
-    ($($name:ty),*) => {$(
-        impl Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
 display_as_serialized!(GroupProtocol, TargetType, ProtocolVersion);
 
 impl GroupProtocol {
@@ -159,13 +149,6 @@ impl GroupEntry {
     pub fn scope(&self) -> Scope {
         let region = self.arn().and_then(Arn::parse).map(|arn| arn.region.into()).or_else(|| self.region.clone());
         Scope { region, role: self.role.clone(), external_id: self.external_id.clone() }
-    }
-
-    /// Names the group where the entry's calls go. An ARN of another account then finds no match there.
-    pub fn key(&self, settings: &Settings) -> GroupKey {
-        let (scope, by_arn) = (self.scope(), self.arn().and_then(GroupKey::from_arn));
-        let (account, region) = settings.place(&scope);
-        GroupKey::new(account, region, by_arn.as_ref().map_or(self.reference(), GroupKey::name))
     }
 
     pub fn ports(&self, default: u16) -> BTreeSet<u16> {

@@ -6,7 +6,6 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::binding::Seconds;
 use crate::ids::{InstanceId, Name, is_id};
-use crate::trigger::could_be_name;
 
 /// Keeps load balancer targets and security-group rules equal to a moving set of members.
 #[derive(Parser)]
@@ -162,7 +161,7 @@ pub enum Format {
 }
 
 fn name(text: &str) -> Result<Name, &'static str> {
-    Some(Name::from(text)).filter(could_be_name).ok_or("this is not a binding's name")
+    Some(Name::from(text)).filter(Name::fits_a_key).ok_or("this is not a binding's name")
 }
 
 fn instance(text: &str) -> Result<InstanceId, &'static str> {

@@ -11,7 +11,8 @@ use super::preview::dry_run;
 use super::stack::Stack;
 use crate::aws::Aws;
 use crate::binding::{Binding, Source, read_stored};
-use crate::cloud::{Cloud, Lookup};
+use crate::cloud::Cloud;
+use crate::fault::Lookup;
 use crate::ids::{GroupKey, Name, Scope};
 use crate::settings::Settings;
 use crate::state::{Directive, LastSweep, Memory};
@@ -163,7 +164,7 @@ async fn check_hooks(cloud: &Aws, bindings: &[Binding], memories: &BTreeMap<Name
 async fn check_rivals(cloud: &Aws, settings: &Settings, bindings: &[Binding], diagnosis: &mut Diagnosis) {
     let mut managed = BTreeMap::<Scope, BTreeSet<GroupKey>>::new();
     for entry in bindings.iter().flat_map(Binding::target_groups) {
-        managed.entry(entry.scope()).or_default().insert(entry.key(settings));
+        managed.entry(entry.scope()).or_default().insert(settings.group_key(entry));
     }
     for (scope, keys) in managed {
         let is_managed = |arn: &String| GroupKey::from_arn(arn).filter(|key| keys.contains(key));

@@ -11,9 +11,8 @@ use super::stack::{RUN_TIME, Stack};
 use crate::ids::{InstanceId, Name};
 use crate::plan::TagCheck;
 use crate::state::{Directive, Route};
-use crate::status::Time;
 use crate::store::{Items, Store};
-use crate::time::Timestamp;
+use crate::time::{Time, Timestamp};
 use crate::trigger::{Message, Request};
 
 /// Records or withdraws the directive, and asks the function to act on it.

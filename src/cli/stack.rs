@@ -8,15 +8,15 @@ use aws_config::SdkConfig;
 use super::args::Shared;
 use super::error::ToolError;
 use crate::aws::{self, Aws};
-use crate::cloud::{Fault, FaultKind};
+use crate::fault::{Fault, FaultKind};
 use crate::ids::{Name, digest};
 use crate::plan::TagCheck;
 use crate::reconcile::Reconciler;
 use crate::settings::Settings;
 use crate::state::{Directive, Record};
-use crate::status::{Phase, Status, Time};
+use crate::status::{Phase, Status};
 use crate::store::{Dynamo, Items, ONLY, Store, StoreError, Stored};
-use crate::time::Timestamp;
+use crate::time::{Time, Timestamp};
 
 /// As long as the function gets, for a run that holds leases.
 pub const RUN_TIME: Duration = Duration::from_mins(2);

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use futures::join;
 
-use crate::cloud::{Cloud, Fault, FaultKind, Lookup};
+use crate::cloud::Cloud;
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Scope;
 use crate::snapshot::{Instance, Interface, Lifecycle, Needs, Site, SiteNeeds, Snapshot};
 

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use futures::future::join_all;
 
 use crate::binding::{Criteria, Field};
-use crate::cloud::Lookup;
+use crate::fault::Lookup;
 use crate::snapshot::Selectable;
 
 /// EC2's limit on the filter values of one call.

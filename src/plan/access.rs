@@ -3,7 +3,7 @@
 use super::intent::Intent;
 use super::{Plan, World};
 use crate::binding::Source;
-use crate::cloud::Fault;
+use crate::fault::Fault;
 use crate::ids::{ALLOW_TAG, Resource, Scope, Tags};
 use crate::settings::{Access, Settings};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::report::Report;
 use super::{Applied, Input, Op, Step, StepResult, access, created, zones};
-use crate::cloud::FaultKind;
+use crate::fault::FaultKind;
 use crate::ids::{GroupKey, Resource};
 use crate::snapshot::Health;
 use crate::status::{Reason, RuleStatus, TargetStatus, WaitReason};

@@ -8,8 +8,8 @@ use super::report::Report;
 use super::{BindingPlan, Input, Step, Subject, contest};
 use crate::ids::{Name, Resource};
 use crate::state::{Directive, Ledgers, Memory, Record, Route};
-use crate::status::{Action, Cause, Change, GroupStatus, Phase, Reason, Status, Time, WaitReason, ZoneState};
-use crate::time::Timestamp;
+use crate::status::{Action, Cause, Change, GroupStatus, Phase, Reason, Status, WaitReason, ZoneState};
+use crate::time::{Time, Timestamp};
 
 const FIRST_FOLLOW_UP: Duration = Duration::from_secs(5);
 const HOOK_FOLLOW_UP: Duration = Duration::from_secs(10);

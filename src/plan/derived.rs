@@ -6,7 +6,7 @@ use super::World;
 use super::intent::Intent;
 use super::placement::{Placement, add_want};
 use super::zones::GroupIntent;
-use crate::cloud::Fault;
+use crate::fault::Fault;
 use crate::ids::{Family, SecurityGroupId};
 use crate::rule::{Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Balancer, TargetGroup};

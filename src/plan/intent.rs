@@ -12,7 +12,7 @@ use super::report::Report;
 use super::zones::GroupIntent;
 use super::{BindingPlan, Plan, Subject, World};
 use crate::binding::{Binding, Mode, OnDelete, Selector, Source, TargetType};
-use crate::cloud::{Fault, FaultKind};
+use crate::fault::{Fault, FaultKind};
 use crate::ids::{Family, GroupKey, MemberId, Name, Resource, SCALING_GROUP_TAG, Scope, SecurityGroupId, Target};
 use crate::settings::Access;
 use crate::snapshot::Targets;

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use super::World;
 use super::intent::{Blind, Intent};
 use crate::binding::{Criteria, DnsSelector, Selector, Source};
-use crate::cloud::Fault;
+use crate::fault::Fault;
 use crate::ids::{Family, InstanceId, MemberId, SCALING_GROUP_TAG, Scope, Zone};
 use crate::snapshot::{Instance, Interface, Lifecycle, Question, Selectable};
 use crate::state::Origin;

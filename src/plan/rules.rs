@@ -7,13 +7,13 @@ use super::placement::{may_be_for_a_peer, may_want};
 use super::retention::{Retention, Stay};
 use super::targets::Lingering;
 use super::{Op, Plan, Release, Step, World};
-use crate::cloud::FaultKind;
+use crate::fault::FaultKind;
 use crate::ids::{Name, Resource, SecurityGroupId};
 use crate::rule::Rule;
 use crate::snapshot::{LiveRule, Rules};
 use crate::state::{Basis, Claim, RuleLedger, may_lag};
-use crate::status::{Held, RuleStatus, Time, WaitReason};
-use crate::time::Timestamp;
+use crate::status::{Held, RuleStatus, WaitReason};
+use crate::time::{Time, Timestamp};
 
 struct RulePlanner<'p, 'a> {
     world: &'p World<'a>,

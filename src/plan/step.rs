@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Placing;
 use crate::binding::{HealthCheck, NewGroup};
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{GroupKey, MemberId, Name, Resource, RuleId, Scope, Tags, Target, Zone};
 use crate::rule::Rule;
 use crate::state::HookWait;

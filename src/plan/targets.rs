@@ -11,7 +11,8 @@ use crate::binding::{Mode, ZoneMode};
 use crate::ids::{GroupKey, MemberId, Name, Resource, Target, TargetId};
 use crate::snapshot::{Health, Registration, Targets};
 use crate::state::{Deselection, GroupLedger, Holding, Owner, may_lag};
-use crate::status::{Held, Reason, TargetStatus, Time, WaitReason};
+use crate::status::{Held, Reason, TargetStatus, WaitReason};
+use crate::time::Time;
 
 /// Targets that may still carry traffic although their owner no longer wants them. Rules and hooks wait on these.
 #[derive(Default)]

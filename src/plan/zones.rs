@@ -9,7 +9,7 @@ use super::World;
 use super::intent::Intent;
 use super::members::Member;
 use crate::binding::{Binding, GroupEntry, TargetType, ZoneMode};
-use crate::cloud::Fault;
+use crate::fault::Fault;
 use crate::ids::{Family, GroupKey, MemberId, Resource, Scope, Target, TargetId, Zone};
 use crate::rule::Cidr;
 use crate::snapshot::{Balancer, TargetGroup};
@@ -72,7 +72,7 @@ pub fn zone_unknown(key: &GroupKey) -> String {
 impl<'a> World<'a> {
     pub fn find_groups(&self, intent: &mut Intent<'a>, binding: &'a Binding) {
         for entry in binding.target_groups() {
-            let (key, scope) = (entry.key(self.settings), entry.scope());
+            let (key, scope) = (self.settings.group_key(entry), entry.scope());
             let resource = Resource::TargetGroup(key.clone());
             let found = intent.knows(&resource, self.view.target_group(&scope, key.name()));
             let group = match (found, &entry.create) {

@@ -13,7 +13,7 @@ use crate::plan::{Conclusion, Occasion};
 use crate::status::{Cause, Outcome};
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
-use crate::trigger::{Message, could_be_name};
+use crate::trigger::Message;
 
 /// Larger batches share more calls, but hold their leases longer and use more memory.
 const LARGEST_BATCH: usize = 100;
@@ -77,7 +77,7 @@ impl Agenda {
     }
 
     pub fn add(&mut self, name: &Name, cause: &Cause, urgency: Urgency) {
-        if could_be_name(name) {
+        if name.fits_a_key() {
             self.occasions.entry(name.clone()).or_default().cause.add(cause);
             let known = self.pending.entry(name.clone()).or_insert(urgency);
             *known = if *known == urgency { urgency } else { Urgency::Fresh };

@@ -111,8 +111,10 @@ impl Catalog {
     /// What a binding names or has been to, as far as is known before anything is read.
     pub fn resources(&self, name: &Name, settings: &Settings) -> BTreeSet<Resource> {
         let binding = self.specs.get(name).and_then(|spec| spec.binding.as_ref().ok());
-        let groups =
-            binding.iter().flat_map(|binding| binding.target_groups()).map(|entry| Resource::TargetGroup(entry.key(settings)));
+        let groups = binding
+            .iter()
+            .flat_map(|binding| binding.target_groups())
+            .map(|entry| Resource::TargetGroup(settings.group_key(entry)));
         let listed =
             binding.iter().flat_map(|binding| &binding.security_groups).map(|listed| Resource::SecurityGroup(listed.id.clone()));
         groups.chain(listed).chain(self.routes.get(name).into_iter().flat_map(Route::resources)).collect()

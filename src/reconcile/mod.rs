@@ -50,7 +50,7 @@ pub struct Answer {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deferred: Vec<Name>,
     /// Whether lists were cut short to fit Lambda's limit on an answer.
-    #[serde(skip_serializing_if = "crate::state::is_default")]
+    #[serde(skip_serializing_if = "crate::spelling::is_default")]
     pub truncated: bool,
     #[serde(skip)]
     pub applied_changes: usize,

@@ -12,9 +12,11 @@ use super::batch::Batch;
 use crate::cloud::Cloud;
 use crate::ids::Name;
 use crate::plan::{Conclusion, Plan};
-use crate::state::{Directive, Ledgers, Memory, Route, is_default};
-use crate::status::{Cause, HistoryEntry, Time};
+use crate::spelling::is_default;
+use crate::state::{Directive, Ledgers, Memory, Route};
+use crate::status::{Cause, HistoryEntry};
 use crate::store::{Items, Store, Stored};
+use crate::time::Time;
 
 fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
     value.filter(|value| !is_default(*value))

@@ -12,7 +12,8 @@ use super::world::{
     SECURITY_GROUPS, SUBNET, World,
 };
 use crate::binding::{CheckPort, Criteria, GroupProtocol, HealthCheck, NewGroup, TargetType};
-use crate::cloud::{Cloud, Fault, FaultKind, Lookup, Write, ZonedTarget};
+use crate::cloud::{Cloud, Write, ZonedTarget};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, RuleId, SCALING_GROUP_TAG, Scope, SecurityGroupId, Tags, TargetId, VpcId, Zone};
 use crate::rule::{Cidr, Rule};
 use crate::snapshot::{

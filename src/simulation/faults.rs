@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::stage::{Seen, Stage};
 use super::world::{Part, World};
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 
 /// Well inside the lag that AWS tells its users to allow for.
 const LONGEST_LAG: Duration = Duration::from_mins(1);

@@ -14,11 +14,10 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::envelope::{Envelope, FORMAT};
 use super::{Item, Key, Store, StoreError, Stored, encode};
 use crate::aws::{CONNECT_TIMEOUT, classify};
-use crate::cloud::{Fault, FaultKind};
+use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::state::Directive;
 use crate::time::Timestamp;
-use crate::trigger::could_be_name;
 
 type Attributes = HashMap<String, AttributeValue>;
 
@@ -193,7 +192,7 @@ impl Store for Dynamo {
             if let Some(AttributeValue::S(text)) = item.remove(key) { text } else { String::new() }
         };
         let specs = items.into_iter().map(|mut item| (Name::from(text(&mut item, "name").as_str()), text(&mut item, "spec")));
-        Ok(specs.filter(|(name, _)| could_be_name(name)).collect())
+        Ok(specs.filter(|(name, _)| name.fits_a_key()).collect())
     }
 
     async fn get(&self, keys: &[Key]) -> Stored<BTreeMap<Key, String>> {

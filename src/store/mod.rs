@@ -12,7 +12,7 @@ pub use dynamo::Dynamo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cloud::Fault;
+use crate::fault::Fault;
 use crate::ids::Name;
 use crate::settings::Parameters;
 use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};

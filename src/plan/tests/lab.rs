@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::binding::{GroupProtocol, HealthCheck, TargetType};
-use crate::cloud::{Fault, FaultKind, Lookup};
+use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, Name, Resource, SCALING_GROUP_TAG, Scope, SecurityGroupId, Tags};
 use crate::plan::{Applied, Input, Op, Plan, Spec, StepResult, Subject, TagCheck, plan, settle};
 use crate::settings::{Parameters, Settings};

@@ -6,7 +6,7 @@ use insta::assert_snapshot;
 use lab::Lab;
 
 use crate::binding::GroupProtocol;
-use crate::cloud::{Fault, FaultKind};
+use crate::fault::{Fault, FaultKind};
 use crate::snapshot::{Health, LiveRule, Registration};
 use crate::state::Ledgers;
 

@@ -4,7 +4,7 @@ use std::error::Error;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-use crate::cloud::{Fault, FaultKind, ZoneCure};
+use crate::fault::{Fault, FaultKind, ZoneCure};
 
 pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(error: &SdkError<E, R>) -> Fault {
     if let Some(code) = error.code() {

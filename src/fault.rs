@@ -1,0 +1,59 @@
+//! Why a call to the cloud failed, in the few kinds that lbsync tells apart.
+
+pub type Lookup<T> = Result<T, Fault>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// AWS's own code and words, where it gave any.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FaultKind {
+    /// Not asked yet.
+    Unread,
+    /// Throttled, timed out or failed inside AWS, after the SDK's retries. A write may have happened.
+    Transient,
+    /// The invocation's time ran out. A write may have happened.
+    OutOfTime,
+    /// The nameserver did not answer in the time that it was given.
+    Silent,
+    Denied,
+    NoCredentials,
+    RoleNotAllowed,
+    /// The target group or load balancer that the call is about does not exist.
+    NoSuchGroup,
+    /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is over.
+    AlreadySo,
+    Quota,
+    InUse,
+    Zone(ZoneCure),
+    /// Any other refusal.
+    Refused,
+}
+
+/// What AWS wants as the zone of the address that its error names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ZoneCure {
+    Own,
+    OwnOrAll,
+    All,
+    Omit,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn may_have_happened(&self) -> bool {
+        matches!(self.kind, FaultKind::Transient | FaultKind::OutOfTime)
+    }
+
+    /// Whether AWS's message names this address or id, as a whole word.
+    pub fn names(&self, word: &str) -> bool {
+        self.message.split(['\'', '"', ' ', ',']).any(|part| part == word)
+    }
+}
