@@ -24,7 +24,7 @@ pub use selector::{Criteria, DnsSelector, Field, Selector, Source};
 pub use source::{Document, Flaw, read_all, read_stored};
 pub use values::{CheckPort, Either, Seconds};
 
-use crate::ids::Name;
+use crate::ids::{Name, Scope};
 use crate::rule::Direction;
 
 /// Keeps target groups and security-group rules equal to a set of members.
@@ -110,6 +110,14 @@ impl Binding {
 
     pub fn has_rules(&self) -> bool {
         self.opens_ports() || self.rules().next().is_some()
+    }
+
+    /// The Auto Scaling groups that its members' selectors name.
+    pub fn scaling_groups(&self) -> impl Iterator<Item = (&Scope, &String)> {
+        self.members().iter().filter_map(|selector| match &selector.source {
+            Source::ScalingGroup(name) => Some((&selector.scope, name)),
+            _ => None,
+        })
     }
 
     /// The selectors of members and of peers.

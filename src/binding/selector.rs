@@ -66,6 +66,27 @@ impl Criteria {
     pub fn in_scaling_group(name: &str) -> Self {
         Self::one(Field::Tag(SCALING_GROUP_TAG.into()), [name])
     }
+
+    /// The criteria for an interface that its instance's listing shows too.
+    pub fn on_any_listing(&self) -> impl Iterator<Item = (&Field, &BTreeSet<String>)> {
+        self.0.iter().filter(|(field, _)| matches!(field, Field::Description | Field::SecurityGroup))
+    }
+}
+
+impl Source {
+    /// Whether it gives bare addresses, with no instance or interface behind them.
+    pub fn is_addresses(&self) -> bool {
+        matches!(self, Self::Dns(_) | Self::Addresses(_))
+    }
+
+    /// Whether an instance's listing can show that it selects that instance, or one of its interfaces.
+    pub fn shows_on_instances(&self) -> bool {
+        match self {
+            Self::ScalingGroup(_) | Self::Instances(_) => true,
+            Self::Interfaces(criteria) => criteria.on_any_listing().next().is_some(),
+            Self::Dns(_) | Self::Addresses(_) => false,
+        }
+    }
 }
 
 impl Selector {

@@ -10,7 +10,7 @@ use super::output::{GREEN, Output, PLAIN, RED, Text, count};
 use super::preview::dry_run;
 use super::stack::Stack;
 use crate::aws::Aws;
-use crate::binding::{Binding, Source, read_stored};
+use crate::binding::{Binding, read_stored};
 use crate::cloud::Cloud;
 use crate::fault::Lookup;
 use crate::ids::{GroupKey, Name, Scope};
@@ -140,11 +140,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
 async fn check_hooks(cloud: &Aws, bindings: &[Binding], memories: &BTreeMap<Name, Memory>, diagnosis: &mut Diagnosis) {
     for binding in bindings.iter().filter(|binding| binding.lifecycle_hooks.any()) {
         let mut groups = memories.get(&binding.name).map(|memory| memory.scaling_groups.clone()).unwrap_or_default();
-        for selector in binding.members() {
-            if let Source::ScalingGroup(name) = &selector.source {
-                groups.insert((selector.scope.clone(), name.clone()));
-            }
-        }
+        groups.extend(binding.scaling_groups().map(|(scope, name)| (scope.clone(), name.clone())));
         for (scope, group) in groups {
             let Some(hooks) = diagnosis.read("hooks", cloud.lifecycle_hooks(&scope, &group).await.map(Some)) else { continue };
             let named = [("launch", &binding.lifecycle_hooks.launch), ("terminate", &binding.lifecycle_hooks.terminate)];

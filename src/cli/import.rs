@@ -11,7 +11,7 @@ use crate::aws::Aws;
 use crate::binding::{Criteria, Field, TargetType};
 use crate::cloud::Cloud;
 use crate::fault::Lookup;
-use crate::ids::{Arn, GroupKey, InstanceId, SCALING_GROUP_TAG, Scope, TargetId, Zone};
+use crate::ids::{Arn, GroupKey, InstanceId, Scope, TargetId, Zone};
 use crate::plan::ALL_ZONES;
 use crate::snapshot::{Health, Instance, Selectable, TargetGroup};
 use crate::store::encode;
@@ -149,7 +149,7 @@ impl Importer<'_> {
         let mut rest: Vec<_> = serving.values().collect();
         let mut selectors = Vec::new();
 
-        let names: BTreeSet<_> = rest.iter().filter_map(|instance| instance.tags.get(SCALING_GROUP_TAG).cloned()).collect();
+        let names: BTreeSet<_> = rest.iter().filter_map(|instance| instance.scaling_group().cloned()).collect();
         for (name, group) in self.cloud.scaling_groups(&self.scope, &names.into_iter().collect::<Vec<_>>()).await? {
             let in_service: BTreeSet<_> =
                 group.instances.iter().filter(|(_, state)| *state == "InService").map(|(id, _)| id).collect();
@@ -224,10 +224,8 @@ impl Importer<'_> {
     }
 
     async fn out_of_service<'i>(&self, instances: impl Iterator<Item = &'i Instance>) -> Lookup<BTreeSet<InstanceId>> {
-        let scaled: Vec<_> = instances
-            .filter(|instance| instance.tags.contains_key(SCALING_GROUP_TAG))
-            .map(|instance| instance.id.clone())
-            .collect();
+        let scaled: Vec<_> =
+            instances.filter(|instance| instance.scaling_group().is_some()).map(|instance| instance.id.clone()).collect();
         let lifecycles = self.cloud.lifecycles(&self.scope, &scaled).await?;
         Ok(lifecycles.into_iter().filter(|(_, lifecycle)| lifecycle.state != "InService").map(|(id, _)| id).collect())
     }

@@ -1,8 +1,10 @@
 //! Checks `lbsync:allow` where IAM will not: an operator's credentials may be stronger than the function's.
 
+use std::collections::BTreeMap;
+
 use super::intent::Intent;
 use super::{Plan, World};
-use crate::binding::Source;
+use crate::binding::Binding;
 use crate::fault::Fault;
 use crate::ids::{ALLOW_TAG, Resource, Scope, Tags};
 use crate::settings::{Access, Settings};
@@ -26,12 +28,9 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
     }
     for intent in intents.iter().filter(|intent| intent.subject.active) {
         let scaling_groups = plan.binding(intent).memory.scaling_groups.clone();
-        let named = intent.binding.iter().flat_map(|binding| binding.members()).filter_map(|selector| match &selector.source {
-            Source::ScalingGroup(name) => Some((&selector.scope, name)),
-            _ => None,
-        });
+        let named = intent.binding.into_iter().flat_map(Binding::scaling_groups);
         let hooked = scaling_groups.iter().map(|(scope, name)| (scope, name)).chain(named).filter(|_| intent.has_hooks());
-        let resources: std::collections::BTreeMap<_, _> =
+        let resources: BTreeMap<_, _> =
             (intent.group_scopes.iter().map(|(key, scope)| (Resource::TargetGroup(key.clone()), scope)))
                 .chain(intent.rule_scopes.iter().map(|(id, scope)| (Resource::SecurityGroup(id.clone()), scope)))
                 .chain(hooked.map(|(scope, name)| (Resource::ScalingGroup(name.clone()), scope)))

@@ -10,7 +10,7 @@ use super::report::listed;
 use super::zones::{ALL_ZONES, GroupIntent, Want};
 use super::{Input, Plan, World};
 use crate::binding::{Binding, Criteria, Field, Selector, Source, ZoneMode};
-use crate::ids::{MemberId, Name, SCALING_GROUP_TAG, Scope, Target, TargetId, is_id};
+use crate::ids::{MemberId, Name, Scope, Target, TargetId, is_id};
 use crate::rule::{Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Health, Instance, Interface, Needs, Selectable, TargetGroup, View};
 use crate::status::Reason;
@@ -181,7 +181,7 @@ impl<'a> Inquiry<'_, 'a> {
                 let failed: Vec<_> = failed.collect();
                 if failed.is_empty() { "the look-up failed".into() } else { listed(failed) }
             }
-            (Source::ScalingGroup(_), Some(instance)) => match instance.tags.get(SCALING_GROUP_TAG) {
+            (Source::ScalingGroup(_), Some(instance)) => match instance.scaling_group() {
                 Some(group) if instance.is_running() => format!("it is tagged for Auto Scaling group {group}"),
                 _ => "the group does not list it".into(),
             },

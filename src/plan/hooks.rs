@@ -6,9 +6,9 @@ use super::intent::{Blind, Intent, Stance};
 use super::targets::Lingering;
 use super::{Op, Plan, Step, World};
 use crate::binding::{Mode, Selector, Source};
-use crate::ids::{InstanceId, MemberId, Resource, SCALING_GROUP_TAG, Scope, TargetId};
+use crate::ids::{InstanceId, MemberId, Resource, Scope, TargetId};
 use crate::settings::Access;
-use crate::snapshot::{Health, Interface, Lifecycle, Selectable};
+use crate::snapshot::{Health, Interface, Lifecycle};
 use crate::state::{HookWait, Owner};
 use crate::status::WaitReason;
 
@@ -153,12 +153,9 @@ fn is_ready<'a>(
 ) -> bool {
     let Ok(Some(instance)) = world.view.instance(scope, id) else { return false };
     // A binding that cannot see its members or its groups cannot vouch for the instance.
-    let selects = |selector: &Selector| match &selector.source {
-        _ if world.settings.place(&selector.scope) != world.settings.place(scope) => false,
-        Source::Instances(criteria) => instance.matches(criteria),
-        Source::ScalingGroup(name) => instance.tags.get(SCALING_GROUP_TAG) == Some(name),
-        Source::Interfaces(_) => true,
-        Source::Dns(_) | Source::Addresses(_) => false,
+    let selects = |selector: &Selector| {
+        world.settings.place(&selector.scope) == world.settings.place(scope)
+            && instance.is_selected_by(&selector.source) != Some(false)
     };
     let in_doubt = |other: &Intent<'a>| {
         let found = other.members.iter().any(|member| member.instance.is_some_and(|instance| instance.id == *id));

@@ -13,7 +13,7 @@ use super::zones::GroupIntent;
 use super::{BindingPlan, Plan, Subject, World};
 use crate::binding::{Binding, Mode, OnDelete, Selector, Source, TargetType};
 use crate::fault::{Fault, FaultKind};
-use crate::ids::{Family, GroupKey, MemberId, Name, Resource, SCALING_GROUP_TAG, Scope, SecurityGroupId, Target};
+use crate::ids::{Family, GroupKey, MemberId, Name, Resource, Scope, SecurityGroupId, Target};
 use crate::settings::Access;
 use crate::snapshot::Targets;
 use crate::state::{Memory, Route};
@@ -235,7 +235,7 @@ fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>) -> Intent<'a> {
 /// Bindings that share a target group are active together, so a bystander matters only for its rules.
 fn of_bystander<'a>(world: &World<'a>, mut intent: Intent<'a>, in_play: &BTreeSet<SecurityGroupId>) -> Intent<'a> {
     if let Some(binding) = intent.binding {
-        let with_interfaces = |selector: &&Selector| !matches!(selector.source, Source::Dns(_) | Source::Addresses(_));
+        let with_interfaces = |selector: &&Selector| !selector.source.is_addresses();
         select_members(world, &mut intent, binding.members().iter().filter(with_interfaces));
         world.place_rules(&mut intent, binding);
         intent.rules.placements.retain(|id, _| in_play.contains(id));
@@ -292,7 +292,7 @@ fn open_plan(world: &World<'_>, intent: &mut Intent<'_>, plan: &mut Plan) {
         let Some(instance) = member.instance else { continue };
         if instance.state != "terminated" {
             watches.insert(instance.id.to_string());
-            scaling_groups.extend(instance.tags.get(SCALING_GROUP_TAG).map(|group| (member.origin.scope.clone(), group.clone())));
+            scaling_groups.extend(instance.scaling_group().map(|group| (member.origin.scope.clone(), group.clone())));
         }
         // A stopped Spot instance may come back, and must then be wanted again.
         let spent = [

@@ -8,7 +8,7 @@ use super::World;
 use super::intent::{Blind, Intent};
 use crate::binding::{Criteria, DnsSelector, Selector, Source};
 use crate::fault::Fault;
-use crate::ids::{Family, InstanceId, MemberId, SCALING_GROUP_TAG, Scope, Zone};
+use crate::ids::{Family, InstanceId, MemberId, Scope, Zone};
 use crate::snapshot::{Instance, Interface, Lifecycle, Question, Selectable};
 use crate::state::Origin;
 
@@ -171,7 +171,7 @@ impl<'a> World<'a> {
     }
 
     pub fn lifecycle(&self, scope: &Scope, instance: &Instance) -> Known<'a, Option<&'a Lifecycle>> {
-        match (self.known_lifecycle(scope, &instance.id), instance.tags.get(SCALING_GROUP_TAG)) {
+        match (self.known_lifecycle(scope, &instance.id), instance.scaling_group()) {
             (None, Some(group)) => {
                 // One call lists a whole group. Only what it leaves out, the warm pool, is asked for by id.
                 self.view.scaling_group(scope, group)?;

@@ -5,6 +5,7 @@
 mod access;
 mod aftermath;
 mod brake;
+pub mod concern;
 mod conclusion;
 mod contest;
 mod created;

@@ -6,7 +6,7 @@ use super::World;
 use super::intent::{Blind, Intent};
 use super::members::{Member, Purpose};
 use super::report::listed;
-use crate::binding::{Binding, RuleEntry, Source};
+use crate::binding::{Binding, RuleEntry};
 use crate::ids::{ALLOW_TAG, Family, GroupKey, MemberId, Resource, Scope, SecurityGroupId, VpcId};
 use crate::rule::{Direction, Peer, Rule};
 use crate::snapshot::Interface;
@@ -89,8 +89,7 @@ impl<'a> World<'a> {
     }
 
     fn place_by_members(&self, intent: &mut Intent<'a>, binding: &Binding, members: &[&Member<'a>]) {
-        let only_addresses =
-            binding.members().iter().all(|selector| matches!(selector.source, Source::Dns(_) | Source::Addresses(_)));
+        let only_addresses = binding.members().iter().all(|selector| selector.source.is_addresses());
         if only_addresses && !binding.members().is_empty() {
             intent.rules.ambiguous = true;
             let message = "addresses and DNS names do not say which security group is in effect; name it in `securityGroups`";

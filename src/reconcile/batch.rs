@@ -9,7 +9,7 @@ use futures::try_join;
 use super::Reconciler;
 use super::agenda::{Agenda, Urgency};
 use super::leases::{Leased, Leases};
-use super::routing::concerned;
+
 use crate::cloud::Cloud;
 use crate::ids::{InstanceId, Name, Resource};
 use crate::observe::observe;
@@ -155,7 +155,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
                 instances: [id.clone()].into(),
                 ..Things::default()
             };
-            let names = concerned(catalog, settings, &things, &View::new(&self.snapshot));
+            let names = catalog.concerned(&things, settings, &View::new(&self.snapshot));
             if names.iter().any(|name| self.set_aside.slow.contains(*name)) {
                 // They can only decide together, and a nameserver that stays silent would part them at every sweep.
                 self.set_aside.slow.extend(names.iter().copied().cloned());

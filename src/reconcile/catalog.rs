@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use futures::try_join;
 
-use crate::binding::Binding;
 use crate::ids::{GroupKey, Name, Resource};
 use crate::plan::Spec;
+use crate::plan::concern::{may_interest, touches};
 use crate::settings::Settings;
+use crate::snapshot::View;
 use crate::state::{Epoch, Route};
 use crate::store::{Items, ONLY, Store, Stored};
+use crate::trigger::Things;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -100,12 +102,13 @@ impl Catalog {
         self.specs.iter().map(|(name, spec)| (name, &**spec))
     }
 
-    pub fn bindings(&self) -> impl Iterator<Item = (&Name, &Binding)> {
-        self.specs().filter_map(|(name, spec)| Some((name, spec.binding.as_ref().ok()?)))
-    }
-
-    pub fn routes(&self) -> impl Iterator<Item = (&Name, &Route)> {
-        self.routes.iter()
+    pub fn concerned(&self, things: &Things, settings: &Settings, view: &View<'_>) -> BTreeSet<&Name> {
+        let by_group = things.target_groups.iter().flat_map(|key| self.users_of(key, settings));
+        let by_route = self.routes.iter().filter(|(_, route)| touches(things, route)).map(|(name, _)| name);
+        let is_interested =
+            |spec: &Spec| spec.binding.as_ref().is_ok_and(|binding| may_interest(things, binding, settings, view));
+        let by_document = self.specs().filter(|(_, spec)| is_interested(spec)).map(|(name, _)| name);
+        by_group.chain(by_route).chain(by_document).collect()
     }
 
     /// What a binding names or has been to, as far as is known before anything is read.
@@ -120,7 +123,7 @@ impl Catalog {
         groups.chain(listed).chain(self.routes.get(name).into_iter().flat_map(Route::resources)).collect()
     }
 
-    pub fn users_of(&self, key: &GroupKey, settings: &Settings) -> &[Name] {
+    fn users_of(&self, key: &GroupKey, settings: &Settings) -> &[Name] {
         let index = self.by_group.get_or_init(|| {
             let mut index = BTreeMap::<_, Vec<_>>::new();
             for name in self.names() {

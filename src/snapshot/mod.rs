@@ -1,0 +1,147 @@
+//! What has been read of the cloud, as plain values, and the planner's way to ask for more.
+//!
+//! The planner reads through a [`View`]. A fact that is not there reads as a failed look-up, which is
+//! always the safe reading, and is noted as a need. `observe` fetches the needs in batches, and the
+//! planner runs again.
+
+mod matching;
+mod things;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+pub use matching::Selectable;
+pub use things::{
+    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules, ScalingGroup, SecurityGroup,
+    Subnet, TargetGroup, Targets,
+};
+
+use crate::binding::Criteria;
+use crate::fault::{Fault, FaultKind, Lookup};
+use crate::ids::{InstanceId, InterfaceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
+use crate::rule::Cidr;
+
+type Facts<K, V> = BTreeMap<<K as ToOwned>::Owned, Lookup<V>>;
+
+macro_rules! facts {
+    (moving { $($moving:ident: $mk:ty => $mv:ty,)* } topology { $($fixed:ident: $fk:ty => $fv:ty,)* }) => {
+        facts!(@all $($moving: $mk => $mv,)* $($fixed: $fk => $fv,)*);
+
+        impl Site {
+            fn forget_moving(&mut self) {
+                $(self.$moving.clear();)*
+                $(self.$fixed.retain(|_, fact| fact.is_ok());)*
+            }
+
+            fn take_topology(&mut self) -> Self {
+                Self { $($fixed: std::mem::take(&mut self.$fixed),)* ..Self::default() }
+            }
+        }
+    };
+    (@all $($name:ident: $key:ty => $value:ty,)*) => {
+        /// The facts of one scope.
+        #[derive(Default)]
+        pub struct Site {
+            $(pub $name: Facts<$key, $value>,)*
+        }
+
+        /// The facts of one scope that were asked for and not there.
+        #[derive(Debug, Default)]
+        pub struct SiteNeeds {
+            $(pub $name: BTreeSet<<$key as ToOwned>::Owned>,)*
+        }
+
+        impl Site {
+            fn absorb(&mut self, newer: Self) {
+                $(self.$name.extend(newer.$name);)*
+            }
+        }
+
+        #[allow(clippy::trivially_copy_pass_by_ref, reason = "one shape for every key")]
+        impl<'a> View<'a> {$(
+            pub fn $name(&self, scope: &Scope, key: &$key) -> Result<&'a $value, &'a Fault> {
+                if let Some(fact) = self.site(scope).and_then(|site| site.$name.get(key)) {
+                    return fact.as_ref();
+                }
+                self.needs.borrow_mut().entry(scope.clone()).or_default().$name.insert(key.to_owned());
+                Err(&UNREAD)
+            }
+        )*}
+    };
+}
+
+// `None` means that AWS answered, and the thing does not exist.
+facts! {
+    moving {
+        instances_matching: Criteria => Vec<InstanceId>,
+        instance: InstanceId => Option<Instance>,
+        interfaces_matching: Criteria => Vec<InterfaceId>,
+        interface: InterfaceId => Option<Interface>,
+        scaling_group: str => Option<ScalingGroup>,
+        lifecycle: InstanceId => Option<Lifecycle>,
+        answer: Question => Vec<IpAddr>,
+        targets: str => Targets,
+        rules: SecurityGroupId => Rules,
+    }
+    topology {
+        target_group: str => Option<TargetGroup>,
+        attributes: str => Tags,
+        group_tags: str => Tags,
+        balancer: str => Option<Balancer>,
+        subnets: VpcId => Vec<Subnet>,
+        blocks: VpcId => Vec<Cidr>,
+        security_group: SecurityGroupId => Option<SecurityGroup>,
+        zone_ids: () => BTreeMap<Zone, String>,
+    }
+}
+
+static UNREAD: Fault = Fault { kind: FaultKind::Unread, message: String::new() };
+
+pub type Needs = BTreeMap<Scope, SiteNeeds>;
+
+#[derive(Default)]
+pub struct Snapshot(pub BTreeMap<Scope, Site>);
+
+impl Snapshot {
+    pub fn absorb(&mut self, newer: Self) {
+        for (scope, site) in newer.0 {
+            self.0.entry(scope).or_default().absorb(site);
+        }
+    }
+
+    /// Keeps only the topology that was read well: all that may outlive a lease.
+    pub fn forget_moving(&mut self) {
+        self.0.values_mut().for_each(Site::forget_moving);
+    }
+
+    pub fn take_topology(&mut self) -> Self {
+        Self(self.0.iter_mut().map(|(scope, site)| (scope.clone(), site.take_topology())).collect())
+    }
+
+    pub fn forget_rules(&mut self, group: &SecurityGroupId) {
+        for site in self.0.values_mut() {
+            site.rules.remove(group);
+        }
+    }
+}
+
+pub struct View<'a> {
+    snapshot: &'a Snapshot,
+    needs: RefCell<Needs>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, needs: RefCell::default() }
+    }
+
+    /// What is already known of a scope. Looking here asks for nothing.
+    pub fn site(&self, scope: &Scope) -> Option<&'a Site> {
+        self.snapshot.0.get(scope)
+    }
+
+    pub fn take_needs(&self) -> Needs {
+        self.needs.take()
+    }
+}

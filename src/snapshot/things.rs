@@ -1,0 +1,174 @@
+//! The things that AWS lists, reduced to what lbsync needs of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::binding::{CheckPort, GroupProtocol, HealthCheck, ProtocolVersion, TargetType};
+use crate::ids::{Family, InstanceId, InterfaceId, RuleId, SCALING_GROUP_TAG, SecurityGroupId, Tags, Target, VpcId, Zone};
+use crate::rule::{Cidr, Rule};
+use crate::spelling::display_as_serialized;
+
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub state: String,
+    pub zone: Option<Zone>,
+    pub tags: Tags,
+    pub interfaces: Vec<Interface>,
+}
+
+impl Instance {
+    pub fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
+    pub fn scaling_group(&self) -> Option<&String> {
+        self.tags.get(SCALING_GROUP_TAG)
+    }
+
+    pub fn interface(&self, device_index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.device_index == Some(device_index))
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.interfaces.iter().flat_map(Interface::addresses).any(|own| own == address)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub id: InterfaceId,
+    pub in_use: bool,
+    pub instance: Option<InstanceId>,
+    pub device_index: Option<u32>,
+    pub vpc: VpcId,
+    pub zone: Option<Zone>,
+    pub ipv4: Option<IpAddr>,
+    pub ipv6: Option<IpAddr>,
+    pub public: Option<IpAddr>,
+    /// Never registered anew, but a target on one of them is not gone.
+    pub other_ipv6: Vec<IpAddr>,
+    pub groups: BTreeSet<SecurityGroupId>,
+    pub description: String,
+    /// Empty where the interface was listed as part of an instance.
+    pub tags: Tags,
+}
+
+impl Interface {
+    pub fn address(&self, family: Family) -> Option<IpAddr> {
+        if family == Family::Ipv4 { self.ipv4 } else { self.ipv6 }
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        [self.ipv4, self.ipv6, self.public].into_iter().flatten().chain(self.other_ipv6.iter().copied())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ScalingGroup {
+    /// Lifecycle states. The warm pool is not listed.
+    pub instances: BTreeMap<InstanceId, String>,
+    pub tags: Tags,
+    /// The ARNs of the target groups that Auto Scaling itself registers with.
+    pub attachments: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lifecycle {
+    pub group: String,
+    pub state: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Question {
+    pub name: Arc<str>,
+    pub family: Family,
+    pub nameserver: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TargetGroup {
+    /// Empty for a group that is yet to be created.
+    pub arn: String,
+    pub vpc: VpcId,
+    pub protocol: GroupProtocol,
+    pub protocol_version: Option<ProtocolVersion>,
+    pub port: u16,
+    /// None for `lambda` and `alb`, which lbsync does not manage.
+    pub target_type: Option<TargetType>,
+    pub family: Family,
+    pub health_check: HealthCheck,
+    pub balancer: Option<String>,
+}
+
+impl TargetGroup {
+    pub fn exists(&self) -> bool {
+        !self.arn.is_empty()
+    }
+
+    /// None where each target is checked on its own port.
+    pub fn check_port(&self) -> Option<u16> {
+        match self.health_check.port? {
+            CheckPort::Fixed(port) => Some(port),
+            CheckPort::TrafficPort => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub zone: Option<Zone>,
+    pub health: Health,
+    /// AWS's reason and description, if it gave any.
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// Wanted, and not there. Only a status says this; AWS lists no such target.
+    Unregistered,
+    Unhealthy,
+    Initial,
+    Unused,
+    Unavailable,
+    Draining,
+    Healthy,
+}
+
+display_as_serialized!(Health);
+
+#[derive(Clone, Debug, Default)]
+pub struct Balancer {
+    pub is_network: bool,
+    pub internal: bool,
+    pub vpc: VpcId,
+    /// Each enabled zone, with its subnet's id.
+    pub zones: BTreeMap<Zone, String>,
+    pub groups: BTreeSet<SecurityGroupId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subnet {
+    pub id: String,
+    pub zone: Zone,
+    pub blocks: Vec<Cidr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SecurityGroup {
+    pub vpc: VpcId,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug)]
+pub struct LiveRule {
+    pub id: RuleId,
+    /// The value of its `lbsync:stack` tag.
+    pub owner: Option<String>,
+}
+
+pub type Targets = BTreeMap<Target, Registration>;
+
+pub type Rules = BTreeMap<Rule, LiveRule>;

@@ -1,0 +1,157 @@
+//! From a payload to what it concerns. An event only says where to look, never what to do.
+
+mod event;
+mod message;
+
+use aws_lambda_events::sqs::SqsMessage;
+pub use event::Things;
+pub use message::Message;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::ids::Name;
+use crate::status::Cause;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PayloadError {
+    #[error(
+        "the payload is not an EventBridge event (source, detail-type and detail), an SQS or DynamoDB stream batch, \
+         or {{\"reconcile\": [NAME] or \"all\"}}"
+    )]
+    Unknown,
+    #[error("the payload is not a valid {0}: {1}")]
+    Malformed(&'static str, serde_json::Error),
+}
+
+#[derive(Debug, Default)]
+pub struct Request {
+    pub triggers: Vec<Trigger>,
+    /// The ids of records that could not be read. They end up in the dead-letter queue.
+    pub failures: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Trigger {
+    pub concern: Concern,
+    pub cause: Cause,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Concern {
+    Sweep,
+    All,
+    Named(Vec<Name>),
+    /// An item of the bindings table changed. If it was removed, this has its last document.
+    Stored(Name, Option<String>),
+    Queued(Message),
+    Things(Things),
+}
+
+pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
+    let mut request = Request::default();
+    let Some(records) = payload.get("Records") else {
+        request.triggers.extend(single(payload)?);
+        return Ok(request);
+    };
+    let records = records.as_array().ok_or(PayloadError::Unknown)?;
+    let dry_run = is_dry(payload)?;
+    for record in records {
+        let id = record["messageId"].as_str().or(record["dynamodb"]["SequenceNumber"].as_str());
+        match (batched(record), id) {
+            (Ok(trigger), _) => {
+                request.triggers.extend(trigger.map(|trigger| Trigger { dry_run: dry_run || trigger.dry_run, ..trigger }));
+            }
+            (Err(error), None) if records.iter().all(|record| batched(record).is_err()) => return Err(error),
+            (Err(error), id) => {
+                tracing::error!(record = id, %error, "unreadable record");
+                request.failures.extend(id.map(String::from));
+            }
+        }
+    }
+    Ok(request)
+}
+
+fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
+    if let Some(name) = record["dynamodb"]["Keys"]["name"]["S"].as_str().map(Name::from) {
+        let removed = record["eventName"] == "REMOVE";
+        let last = record["dynamodb"]["OldImage"]["spec"]["S"].as_str().filter(|_| removed).map(String::from);
+        let cause = Cause::new(if removed { "binding deleted" } else { "binding stored" });
+        return Ok(Some(Trigger { concern: Concern::Stored(name, last), cause, dry_run: false }));
+    }
+    let message = SqsMessage::deserialize(record).map_err(|error| PayloadError::Malformed("SQS record", error))?;
+    single(
+        &serde_json::from_str(&message.body.ok_or(PayloadError::Unknown)?)
+            .map_err(|error| PayloadError::Malformed("JSON text", error))?,
+    )
+}
+
+fn is_dry(payload: &Value) -> Result<bool, PayloadError> {
+    Ok(Option::deserialize(&payload["dryRun"]).map_err(|error| PayloadError::Malformed("dryRun", error))?.unwrap_or(false))
+}
+
+fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
+    /// A misspelt `dryRun` must not start a real run.
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Manual {
+        reconcile: Value,
+        #[serde(rename = "dryRun")]
+        _dry_run: Option<bool>,
+    }
+
+    let found = if payload.get("reconcile").is_some() {
+        let malformed = |error| PayloadError::Malformed("manual request", error);
+        let concern = match Manual::deserialize(payload).map_err(malformed)?.reconcile {
+            Value::String(name) if name == "all" => Concern::All,
+            Value::String(name) => Concern::Named(vec![name.as_str().into()]),
+            names => Concern::Named(Vec::deserialize(names).map_err(malformed)?),
+        };
+        Some((concern, Cause::new("manual run")))
+    } else if let Some(message) = payload.get("lbsync") {
+        let message = Message::deserialize(message).map_err(|error| PayloadError::Malformed("message of lbsync's", error))?;
+        Some(match message {
+            Message::Command { command, instance: Some(id), .. } => (
+                Concern::Things(Things { instances: [id.clone()].into(), ..Things::default() }),
+                Cause::new(format!("lbsync {command} {id}")),
+            ),
+            Message::Command { command, binding, .. } => {
+                (Concern::Named(binding.into_iter().collect()), Cause::new(format!("lbsync {command}")))
+            }
+            message => (Concern::Queued(message), Cause::default()),
+        })
+    } else {
+        let (Some(source), Some(kind), Some(detail)) =
+            (payload["source"].as_str(), payload["detail-type"].as_str(), payload.get("detail"))
+        else {
+            return Err(PayloadError::Unknown);
+        };
+        event::read(source, kind, detail, payload)
+    };
+    let dry_run = is_dry(payload)?;
+    Ok(found.map(|(concern, cause)| Trigger { concern, cause, dry_run }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_misspelt_dry_run_is_refused_and_not_run_for_real() {
+        for payload in [json!({"reconcile": "all", "dryrun": true}), json!({"reconcile": "all", "dryRun": "yes"})] {
+            assert!(parse(&payload).is_err(), "{payload}");
+        }
+    }
+
+    #[test]
+    fn an_unreadable_record_fails_alone() {
+        let records =
+            [json!({"messageId": "bad", "body": "{}"}), json!({"messageId": "good", "body": r#"{"reconcile": "web"}"#})];
+        let request = parse(&json!({ "Records": records })).unwrap();
+        assert_eq!(request.failures, ["bad"]);
+        assert_eq!(request.triggers[0].concern, Concern::Named(vec!["web".into()]));
+        assert!(parse(&json!({"Records": [{"eventSource": "aws:s3"}]})).is_err());
+    }
+}
