@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use super::intent::{Intent, Stance};
+use super::intent::{GroupIntent, Intent};
 use super::report::listed;
-use super::zones::GroupIntent;
-use super::{Op, Plan, Step, World};
+use super::{Op, Plan, Stance, Step, World};
 use crate::binding::{HealthCheck, NewGroup, ProtocolVersion};
 use crate::ids::{ALLOW_TAG, BINDING_TAG, GroupKey, Name, Resource, STACK_TAG, Scope, Tags};
 use crate::snapshot::TargetGroup;

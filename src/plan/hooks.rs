@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::intent::{Blind, Intent, Stance};
+use super::intent::{Blind, Intent};
 use super::targets::Lingering;
-use super::{Op, Plan, Step, World};
+use super::{Op, Plan, Stance, Step, World};
 use crate::binding::{Mode, Selector, Source};
 use crate::ids::{InstanceId, MemberId, Resource, Scope, TargetId};
 use crate::settings::Access;
@@ -100,7 +100,7 @@ fn waiting<'a>(world: &World<'a>, intent: &Intent<'a>) -> BTreeMap<(&'a Scope, &
     }
     for member in &intent.members {
         let scope = &member.selector.scope;
-        let instance = member.instance.filter(|instance| instance.state != "terminated");
+        let instance = member.instance.filter(|instance| !instance.is_terminated());
         found.extend(instance.and_then(|instance| Some(((scope, &instance.id), world.lifecycle(scope, instance).ok()??))));
     }
     found.retain(|_, lifecycle| lifecycle.state.ends_with(":Wait"));

@@ -3,42 +3,33 @@
 //! Pure: no I/O, no clock and no SDK type. [`plan`] runs before the steps are applied and [`settle`] after.
 
 mod access;
-mod aftermath;
-mod brake;
 pub mod concern;
-mod conclusion;
-mod contest;
 mod created;
-mod derived;
 mod explain;
 mod hooks;
 mod intent;
-mod members;
-mod placement;
 mod report;
-mod retention;
 mod rules;
 mod settle;
+mod stance;
 mod step;
 mod targets;
 #[cfg(test)]
 mod tests;
-mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use access::TagCheck;
-pub use conclusion::{Conclusion, Occasion};
 pub use explain::{Explanation, explain};
-use intent::{Intent, Stance};
-pub use placement::may_want;
+use intent::Intent;
+pub use intent::{ALL_ZONES, Placing, may_want};
 use report::Report;
-pub use settle::settle;
+pub use settle::{Conclusion, Occasion, settle};
+pub use stance::Stance;
 pub use step::{Applied, Op, Step, StepResult};
 use targets::Lingering;
-pub use zones::{ALL_ZONES, Placing};
 
 use crate::binding::{Binding, read_stored};
 use crate::ids::{GroupKey, InstanceId, Name, Resource, Scope, SecurityGroupId, digest};
@@ -74,6 +65,12 @@ pub struct Subject {
     pub record: Option<Record>,
     /// False for a bystander: it is read only so that nothing it wants is removed.
     pub active: bool,
+}
+
+impl Subject {
+    fn last_valid_binding(&self) -> Option<&Binding> {
+        self.last_valid.as_ref()?.binding.as_ref().ok()
+    }
 }
 
 #[derive(Clone, Copy)]

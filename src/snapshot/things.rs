@@ -23,6 +23,10 @@ impl Instance {
         self.state == "running"
     }
 
+    pub fn is_terminated(&self) -> bool {
+        self.state == "terminated"
+    }
+
     pub fn scaling_group(&self) -> Option<&String> {
         self.tags.get(SCALING_GROUP_TAG)
     }

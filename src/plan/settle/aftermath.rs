@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::report::Report;
-use super::{Applied, Input, Op, Step, StepResult, access, created, zones};
 use crate::fault::FaultKind;
 use crate::ids::{GroupKey, Resource};
+use crate::plan::report::Report;
+use crate::plan::{Applied, Input, Op, Step, StepResult, access, created, intent};
 use crate::snapshot::Health;
 use crate::status::{Reason, RuleStatus, TargetStatus, WaitReason};
 
@@ -21,7 +21,7 @@ pub fn note(input: Input<'_>, report: &mut Report, step: &Step, result: &StepRes
         }
         StepResult::ZoneUnknown => {
             let (Resource::TargetGroup(key), Op::Register { target, .. }) = (resource, &step.op) else { return };
-            return report.problem_of(Reason::ZoneUnknown, &target.id, zones::zone_unknown(key));
+            return report.problem_of(Reason::ZoneUnknown, &target.id, intent::zone_unknown(key));
         }
         StepResult::Failed(fault) => fault,
     };

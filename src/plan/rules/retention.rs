@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::World;
-use super::intent::{Intent, Stance};
-use super::members::Purpose;
-use super::placement::entries_for;
-use super::targets::Lingering;
 use crate::binding::Selector;
 use crate::ids::{GroupKey, InstanceId, MemberId, Scope, SecurityGroupId};
+use crate::plan::intent::{Intent, Purpose, entries_for};
+use crate::plan::targets::Lingering;
+use crate::plan::{Stance, World};
 use crate::rule::Rule;
 use crate::state::{Basis, Origin};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Step;
-use super::report::Report;
+use crate::plan::Step;
+use crate::plan::report::Report;
 use crate::state::Repair;
 use crate::status::{Cause, Change, Reason};
 use crate::time::Timestamp;

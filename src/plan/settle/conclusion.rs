@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::intent::Stance;
-use super::report::Report;
-use super::{BindingPlan, Input, Step, Subject, contest};
+use super::contest;
 use crate::ids::{Name, Resource};
+use crate::plan::report::Report;
+use crate::plan::{BindingPlan, Input, Stance, Step, Subject};
 use crate::state::{Directive, Ledgers, Memory, Record, Route};
 use crate::status::{Action, Cause, Change, GroupStatus, Phase, Reason, Status, WaitReason, ZoneState};
 use crate::time::{Time, Timestamp};

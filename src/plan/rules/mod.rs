@@ -1,12 +1,12 @@
 //! One security group at a time: who claims which rule, which claims end, and what may then be revoked.
 
+mod retention;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::intent::{Blind, Intent, Stance};
-use super::placement::{may_be_for_a_peer, may_want};
-use super::retention::{Retention, Stay};
+use super::intent::{Blind, Intent, may_be_for_a_peer, may_want};
 use super::targets::Lingering;
-use super::{Op, Plan, Release, Step, World};
+use super::{Op, Plan, Release, Stance, Step, World};
 use crate::fault::FaultKind;
 use crate::ids::{Name, Resource, SecurityGroupId};
 use crate::rule::Rule;
@@ -14,6 +14,7 @@ use crate::snapshot::{LiveRule, Rules};
 use crate::state::{Basis, Claim, RuleLedger, may_lag};
 use crate::status::{Held, RuleStatus, WaitReason};
 use crate::time::{Time, Timestamp};
+use retention::{Retention, Stay};
 
 struct RulePlanner<'p, 'a> {
     world: &'p World<'a>,

@@ -1,39 +1,35 @@
 //! What each binding wants, worked out alone, before the bindings are weighed against each other.
 
+mod derived;
+mod dns;
+mod groups;
+mod members;
+mod opening;
+mod placement;
+mod standing;
+mod written;
+mod zones;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::members::{Member, Purpose};
-use super::placement::RuleIntent;
+pub use groups::{GroupIntent, Want};
+pub use members::Member;
+use placement::RuleIntent;
+pub use standing::{Out, Purpose};
+pub use written::{entries_for, may_be_for_a_peer, may_want};
+pub use zones::{ALL_ZONES, Placing, zone_unknown};
+
 use super::report::Report;
-use super::zones::GroupIntent;
-use super::{BindingPlan, Plan, Subject, World};
-use crate::binding::{Binding, Mode, OnDelete, Selector, Source, TargetType};
+use super::{Plan, Stance, Subject, World};
+use crate::binding::{Binding, Selector, Source, TargetType};
 use crate::fault::{Fault, FaultKind};
-use crate::ids::{Family, GroupKey, MemberId, Name, Resource, Scope, SecurityGroupId, Target};
-use crate::settings::Access;
-use crate::snapshot::Targets;
-use crate::state::{Memory, Route};
+use crate::ids::{Family, GroupKey, Name, Resource, Scope, SecurityGroupId, Target};
 use crate::status::Reason;
 use crate::time::Timestamp;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Stance {
-    Enforce,
-    Observe,
-    Paused,
-    #[default]
-    Invalid,
-    /// Deleted; what it owns goes with it.
-    Purge,
-    /// Deleted; what it owns stays, and becomes nobody's.
-    Forget,
-    /// Deleted while it was only observed: as `Forget`, but not even a tag is touched.
-    Abandon,
-}
 
 /// What a failed look-up hides of a binding's wants.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +58,6 @@ pub struct Intent<'a> {
     pub blind: Blind,
     /// Its selectors have not been read yet. Asking after former members now would waste a call.
     pub unread: bool,
-
     pub poll: Option<Duration>,
     pub answers: BTreeMap<Arc<str>, BTreeMap<IpAddr, Timestamp>>,
     /// Moves to the plan once the intent is complete.
@@ -149,7 +144,7 @@ pub fn gather<'a>(world: &World<'a>, pretend: bool, plan: &mut Plan) -> Vec<Inte
     let mut intents: Vec<_> =
         active.into_iter().map(|(name, subject)| of_active(world, blank(world, name, subject, pretend))).collect();
     for intent in &mut intents {
-        open_plan(world, intent, plan);
+        opening::open_plan(world, intent, plan);
     }
     let in_play: BTreeSet<_> = intents.iter().flat_map(|intent| intent.rule_scopes.keys().cloned()).collect();
     intents
@@ -158,21 +153,6 @@ pub fn gather<'a>(world: &World<'a>, pretend: bool, plan: &mut Plan) -> Vec<Inte
 }
 
 fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: bool) -> Intent<'a> {
-    let last_valid = subject.last_valid.as_ref().and_then(|spec| spec.binding.as_ref().ok());
-    let read_only = world.settings.parameters.access == Access::ReadOnly;
-    let observed = last_valid.is_some_and(|binding| binding.mode == Mode::Observe);
-    let paused = world.directives.pause(name).is_some();
-    let removes = is_purging(world, name, subject) || last_valid.is_some_and(|binding| binding.on_delete == OnDelete::Remove);
-    let stance = match &subject.spec {
-        Some(spec) if spec.binding.is_err() => Stance::Invalid,
-        Some(_) if paused => Stance::Paused,
-        Some(_) if (read_only || observed) && !pretend => Stance::Observe,
-        Some(_) => Stance::Enforce,
-        None if read_only || observed => Stance::Abandon,
-        None if !removes => Stance::Forget,
-        None if paused => Stance::Paused,
-        None => Stance::Purge,
-    };
     // A place that it has been to matters only while it has a stake there.
     let (mut groups, mut security_groups) = (subject.route.groups.clone(), subject.route.security_groups.clone());
     groups.retain(|key, _| world.ledgers.groups.get(key).is_none_or(|ledger| ledger.concerns(name)));
@@ -180,8 +160,8 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
     Intent {
         name,
         subject,
-        stance,
-        binding: last_valid.filter(|_| subject.spec.is_some()),
+        stance: Stance::of(world.input, name, subject, pretend),
+        binding: subject.last_valid_binding().filter(|_| subject.spec.is_some()),
         members: Vec::new(),
         groups: Vec::new(),
         rules: RuleIntent::default(),
@@ -190,28 +170,15 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
         uncertain: false,
         blind: Blind::No,
         unread: false,
-
         poll: None,
         answers: BTreeMap::new(),
         report: Report::default(),
     }
 }
 
-fn is_purging(world: &World<'_>, name: &Name, subject: &Subject) -> bool {
-    subject.spec.is_none() && (subject.memory.purging || world.directives.purge(name).is_some())
-}
-
 fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>) -> Intent<'a> {
     if let Some(binding) = intent.binding {
-        for (scope, name) in intent
-            .subject
-            .memory
-            .scaling_groups
-            .iter()
-            .filter(|(scope, _)| binding.selectors().any(|selector| selector.scope == *scope))
-        {
-            let _ = world.view.scaling_group(scope, name);
-        }
+        ask_for_scaling_groups(world, intent.subject, binding);
         world.find_groups(&mut intent, binding);
         select_members(world, &mut intent, binding.members().iter());
         world.want_targets(&mut intent);
@@ -230,6 +197,15 @@ fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>) -> Intent<'a> {
         intent.reads(Resource::SecurityGroup(id.clone()), world.view.rules(&scope, &id));
     }
     intent
+}
+
+/// The groups that its instances were in are most likely needed again, and asking now saves a round trip.
+fn ask_for_scaling_groups(world: &World<'_>, subject: &Subject, binding: &Binding) {
+    for (scope, name) in &subject.memory.scaling_groups {
+        if binding.selectors().any(|selector| selector.scope == *scope) {
+            let _ = world.view.scaling_group(scope, name);
+        }
+    }
 }
 
 /// Bindings that share a target group are active together, so a bystander matters only for its rules.
@@ -262,71 +238,4 @@ fn select_members<'a>(world: &World<'a>, intent: &mut Intent<'a>, selectors: imp
             Source::Dns(_) | Source::Addresses(_) => false,
         };
     }
-}
-
-impl<'a> World<'a> {
-    /// A group that does not exist, or whose targets are of a kind that lbsync does not manage, has none.
-    pub fn live_targets(&self, key: &GroupKey, scope: &Scope) -> Result<&'a Targets, &'a Fault> {
-        static NONE: Targets = Targets::new();
-        match self.view.target_group(scope, key.name())? {
-            Some(group) if group.target_type.is_some() => self.view.targets(scope, &group.arn),
-            _ => Ok(&NONE),
-        }
-    }
-}
-
-/// Starts the binding's part of the plan with what it must remember, and whose events concern it.
-fn open_plan(world: &World<'_>, intent: &mut Intent<'_>, plan: &mut Plan) {
-    let (name, subject) = (intent.name, intent.subject);
-    if let Some(Err(error)) = subject.spec.as_ref().map(|spec| &spec.binding) {
-        intent.report = Report::default();
-        intent.report.problem(Reason::InvalidDocument, format!("{error}; nothing changes until a valid document is stored"));
-    }
-
-    let mut watches = intent.rules.watches.clone();
-    let mut scaling_groups = BTreeSet::new();
-    for member in &intent.members {
-        if let MemberId::Interface(id) = &member.origin.member {
-            watches.insert(id.to_string());
-        }
-        let Some(instance) = member.instance else { continue };
-        if instance.state != "terminated" {
-            watches.insert(instance.id.to_string());
-            scaling_groups.extend(instance.scaling_group().map(|group| (member.origin.scope.clone(), group.clone())));
-        }
-        // A stopped Spot instance may come back, and must then be wanted again.
-        let spent = [
-            (instance.state == "stopped", world.directives.spot_warning(&instance.id)),
-            (instance.state == "terminated", world.directives.drain(&instance.id)),
-        ];
-        plan.spent.extend(spent.into_iter().filter_map(|(over, directive)| Some(directive.filter(|_| over)?.key())));
-    }
-    watches.extend(intent.groups.iter().filter_map(|entry| entry.group.as_ref()?.balancer.clone()));
-    let mut answers = std::mem::take(&mut intent.answers);
-    if intent.uncertain {
-        watches.extend(subject.route.watches.iter().cloned());
-        for (name, seen) in &subject.memory.answers {
-            answers.entry(name.clone()).or_insert_with(|| seen.clone());
-        }
-    }
-    intent.answers.clone_from(&answers);
-
-    let memory = Memory {
-        last_valid: subject.last_valid.as_ref().map(|spec| spec.text.clone()),
-        purging: is_purging(world, name, subject),
-        placed: subject.memory.placed.clone(),
-        answers,
-        scaling_groups,
-    };
-    let route = Route {
-        digest: subject.spec.as_ref().map(|spec| spec.digest),
-        groups: intent.group_scopes.clone(),
-        security_groups: intent.rule_scopes.clone(),
-        watches,
-    };
-    let report = std::mem::take(&mut intent.report);
-    let groups = intent.groups.iter().map(|entry| Resource::TargetGroup(entry.key.clone()));
-    let named = groups.chain(intent.rules.placements.keys().cloned().map(Resource::SecurityGroup)).collect();
-    plan.doubts.slow.extend(report.slow_dns.then(|| name.clone()));
-    plan.bindings.insert(name.clone(), BindingPlan { memory, route, named, stance: intent.stance, report, poll: intent.poll });
 }

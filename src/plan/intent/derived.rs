@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::World;
-use super::intent::Intent;
 use super::placement::{Placement, add_want};
-use super::zones::GroupIntent;
+use super::{GroupIntent, Intent};
 use crate::fault::Fault;
 use crate::ids::{Family, SecurityGroupId};
+use crate::plan::World;
 use crate::rule::{Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Balancer, TargetGroup};
 use crate::state::Basis;
