@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,14 +11,6 @@ use crate::rule::Rule;
 use crate::spelling::is_default;
 use crate::status::{Change, Held, Status};
 use crate::time::Timestamp;
-
-/// How long AWS's reads may lag behind a write.
-pub const READ_LAG: Duration = Duration::from_mins(5);
-
-/// Whether a write sent at that time could still be missing from a read.
-pub fn may_lag(sent: Option<Timestamp>, now: Timestamp) -> bool {
-    sent.is_some_and(|sent| now < sent + READ_LAG)
-}
 
 /// The ledgers of the resources that a run has leased. An empty ledger is not stored.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,11 +5,11 @@ use std::fmt::Display;
 
 use super::intent::{GroupIntent, Intent};
 use super::report::listed;
-use super::{Op, Plan, Stance, Step, World};
+use super::{Op, Plan, Stance, Step, World, may_lag};
 use crate::binding::{HealthCheck, NewGroup, ProtocolVersion};
 use crate::ids::{ALLOW_TAG, BINDING_TAG, GroupKey, Name, Resource, STACK_TAG, Scope, Tags};
 use crate::snapshot::TargetGroup;
-use crate::state::{Creator, GroupLedger, may_lag};
+use crate::state::{Creator, GroupLedger};
 use crate::status::{Reason, WaitReason};
 
 impl<'a> World<'a> {

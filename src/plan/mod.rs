@@ -212,3 +212,11 @@ impl Plan {
         doubts.beyond_members |= more.beyond_members;
     }
 }
+
+/// How long AWS's reads may lag behind a write.
+const READ_LAG: Duration = Duration::from_mins(5);
+
+/// Whether a write sent at that time could still be missing from a read.
+fn may_lag(sent: Option<Timestamp>, now: Timestamp) -> bool {
+    sent.is_some_and(|sent| now < sent + READ_LAG)
+}

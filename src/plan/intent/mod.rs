@@ -86,12 +86,20 @@ impl<'a> Intent<'a> {
         self.binding?.lifecycle_hooks.launch.as_deref()
     }
 
+    pub fn terminate_hook(&self) -> Option<&'a str> {
+        self.binding?.lifecycle_hooks.terminate.as_deref()
+    }
+
     pub fn wanted_members(&self) -> impl Iterator<Item = &Member<'a>> {
         self.members.iter().filter(|member| member.out.is_none())
     }
 
     pub fn entries(&self, key: &GroupKey) -> impl Iterator<Item = &GroupIntent<'a>> {
         self.groups.iter().filter(move |group| group.key == *key)
+    }
+
+    pub fn is_exclusive_in(&self, key: &GroupKey) -> bool {
+        self.entries(key).any(|entry| entry.entry.exclusive)
     }
 
     pub fn wants(&self, key: &GroupKey, target: &Target) -> bool {

@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use lingering::Lingering;
 
 use super::intent::{Blind, GroupIntent, Intent, Want};
-use super::{Op, Plan, Step, World};
+use super::{Op, Plan, Step, World, may_lag};
 use crate::ids::{GroupKey, MemberId, Name, Resource, Target};
 use crate::snapshot::{Health, Registration, Targets};
-use crate::state::{Deselection, GroupLedger, Holding, Owner, may_lag};
+use crate::state::{Deselection, GroupLedger, Holding, Owner};
 use crate::status::TargetStatus;
 
 type Wanter<'p, 'a> = (&'p Intent<'a>, &'p GroupIntent<'a>, &'p Want);
@@ -176,20 +176,22 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             }
         }
         self.brake(live, has_balancer);
-        // While a look-up fails, the brake must not forget when each target was deselected.
         if self.parties.iter().any(|party| party.uncertain || !party.acts()) {
-            // If only its rules could not be read, the time is now: replacements registered in this run did not serve before.
-            let knows_members = |owner: &Owner| {
-                self.party(&owner.binding).is_some_and(|party| party.acts() && party.uncertain && party.blind == Blind::No)
-            };
-            let fresh = self.ledger.targets.iter().filter(|(_, holding)| holding.owners.iter().all(knows_members));
-            let fresh: Vec<_> =
-                fresh.map(|(target, _)| (target.clone(), Deselection { since: self.world.now, released: false })).collect();
-            let undecided = earlier
-                .into_iter()
-                .chain(fresh)
-                .filter(|(target, _)| live.contains_key(target) && !self.wanted.contains_key(target));
-            for (target, deselection) in undecided {
+            self.remember_undecided(earlier, live);
+        }
+    }
+
+    /// While a look-up fails, the brake must not forget when each target was deselected.
+    fn remember_undecided(&mut self, earlier: BTreeMap<Target, Deselection>, live: &Targets) {
+        // If only its rules could not be read, the time is now: replacements registered in this run did not serve before.
+        let knows_members = |owner: &Owner| {
+            self.party(&owner.binding).is_some_and(|party| party.acts() && party.uncertain && party.blind == Blind::No)
+        };
+        let known = self.ledger.targets.iter().filter(|(_, holding)| holding.owners.iter().all(knows_members));
+        let fresh: Vec<_> =
+            known.map(|(target, _)| (target.clone(), Deselection { since: self.world.now, released: false })).collect();
+        for (target, deselection) in earlier.into_iter().chain(fresh) {
+            if live.contains_key(&target) && !self.wanted.contains_key(&target) {
                 self.ledger.deselected.entry(target).or_insert(deselection);
             }
         }

@@ -10,7 +10,7 @@ use crate::state::{Holding, Owner};
 use crate::status::{Held, WaitReason};
 use crate::time::Time;
 
-impl<'a> GroupPlanner<'_, 'a> {
+impl<'p, 'a> GroupPlanner<'p, 'a> {
     pub(super) fn drain(&mut self, target: &Target, holding: &mut Holding) {
         holding.leaving = true;
         for owner in &holding.owners {
@@ -26,16 +26,7 @@ impl<'a> GroupPlanner<'_, 'a> {
 
     /// Nobody is known to want this registered target. Returns whether it is left to the brake.
     pub(super) fn retire(&mut self, target: &Target, holding: &mut Holding, found: &Registration, some_healthy: bool) -> bool {
-        let actors: Vec<_> = if holding.owners.is_empty() {
-            let exclusive = |party: &Intent<'a>| party.entries(self.key).any(|entry| entry.entry.exclusive);
-            self.parties
-                .iter()
-                .filter_map(|party| self.actor(party.name))
-                .filter(|party| exclusive(party) && !party.uncertain)
-                .collect()
-        } else {
-            holding.owners.iter().filter_map(|owner| self.actor(&owner.binding)).collect()
-        };
+        let actors = self.removers(holding);
         let Some(first) = actors.first().copied().filter(|_| actors.iter().all(|party| !party.unread)) else { return false };
 
         let lets_go = |owner: &Owner| actors.iter().any(|party| *party.name == owner.binding && !party.uncertain);
@@ -83,9 +74,19 @@ impl<'a> GroupPlanner<'_, 'a> {
         false
     }
 
+    /// Who may remove it: its owners or, if it has none, the bindings that want the group to themselves.
+    fn removers(&self, holding: &Holding) -> Vec<&'p Intent<'a>> {
+        if holding.owners.is_empty() {
+            let actors = self.parties.iter().filter_map(|party| self.actor(party.name));
+            actors.filter(|party| party.is_exclusive_in(self.key) && !party.uncertain).collect()
+        } else {
+            holding.owners.iter().filter_map(|owner| self.actor(&owner.binding)).collect()
+        }
+    }
+
     fn deregister(&mut self, by: &Intent<'a>, target: &Target, found: &Registration, gone: bool, reason: String) {
         let op = Op::Deregister { target: target.clone(), zone: found.zone.clone(), gone };
-        let repair = !gone && by.entries(self.key).any(|entry| entry.entry.exclusive);
+        let repair = !gone && by.is_exclusive_in(self.key);
         self.plan.push(Step { then: Some(WaitReason::Draining), repair, ..self.step(by, op, reason) });
     }
 
