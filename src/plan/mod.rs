@@ -26,7 +26,7 @@ pub use explain::{Explanation, explain};
 use intent::Intent;
 pub use intent::{ALL_ZONES, Placing, may_want};
 use report::Report;
-pub use settle::{Conclusion, Occasion, settle};
+pub use settle::{Conclusion, Occasion, Settlement, settle};
 pub use stance::Stance;
 pub use step::{Applied, Op, Step, StepResult};
 use targets::Lingering;
@@ -36,7 +36,7 @@ use crate::ids::{GroupKey, InstanceId, Name, Resource, Scope, SecurityGroupId, d
 use crate::rule::Rule;
 use crate::settings::Settings;
 use crate::snapshot::{Needs, Snapshot, View};
-use crate::state::{Directives, Ledgers, Memory, Record, Route};
+use crate::state::{Directive, Directives, Ledgers, Memory, Record, Route};
 use crate::time::Timestamp;
 
 /// A stored document, read once.
@@ -94,9 +94,9 @@ pub struct Plan {
     pub bindings: BTreeMap<Name, BindingPlan>,
     /// Resources that lack `lbsync:allow` where IAM cannot be left to refuse.
     pub forbidden: BTreeSet<Resource>,
-    /// The keys of directives that have done their job.
-    pub spent: BTreeSet<String>,
     pub doubts: Doubts,
+    /// Directives that have done their job.
+    spent: Vec<Directive>,
     releases: Vec<Release>,
     /// Target groups in which a wanted target is still being checked.
     filling: BTreeSet<Resource>,

@@ -142,7 +142,7 @@ impl Agenda {
         now: Timestamp,
         answer: &mut Answer,
     ) -> BTreeMap<Name, FollowUp> {
-        let progressed = conclusions.values().any(|conclusion| conclusion.applied && !conclusion.changes.is_empty());
+        let progressed = conclusions.values().any(Conclusion::changed_something);
         let may_requeue = progressed || !self.is_last_resort();
         if now >= self.cutoff && self.last_took.is_none() && !progressed {
             self.limit = (self.current.1 / 2).max(1);

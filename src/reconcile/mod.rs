@@ -127,13 +127,12 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
     async fn reconcile(&mut self) -> Stored<BTreeMap<Name, Conclusion>> {
         let Some(plan) = self.lease_observe_and_plan().await? else { return Ok(BTreeMap::new()) };
         if self.agenda.dry_run {
-            return Ok(settle(self.input(), plan, None, &self.agenda.occasions).1);
+            return Ok(settle(self.input(), plan, None, &self.agenda.occasions).conclusions);
         }
         self.record_intent(&plan).await?;
         let applied = apply(&self.context.cloud, &plan, &self.context.settings.owner()).await;
-        let spent = plan.spent.clone();
-        let (ledgers, conclusions) = settle(self.input(), plan, Some(applied), &self.agenda.occasions);
-        self.record_results(&ledgers, &conclusions, spent).await?;
-        Ok(conclusions)
+        let settlement = settle(self.input(), plan, Some(applied), &self.agenda.occasions);
+        self.record_results(&settlement).await?;
+        Ok(settlement.conclusions)
     }
 }

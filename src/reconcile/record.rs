@@ -3,18 +3,16 @@
 //! A route names a resource before that resource's ledger names the binding, and stops naming it only afterwards.
 //! A ledger names a target or a rule before AWS is asked for it. So whatever AWS holds can be found again.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use futures::future::try_join_all;
 use futures::try_join;
 
 use super::batch::Batch;
 use crate::cloud::Cloud;
 use crate::ids::Name;
-use crate::plan::{Conclusion, Plan};
+use crate::plan::{Plan, Settlement};
 use crate::spelling::is_default;
-use crate::state::{Directive, Ledgers, Memory, Route};
-use crate::status::{Cause, HistoryEntry};
+use crate::state::{Ledgers, Memory, Route};
+use crate::status::{Cause, Change, HistoryEntry};
 use crate::store::{Items, Store, Stored};
 use crate::time::Time;
 
@@ -45,41 +43,32 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         Ok(())
     }
 
-    pub async fn record_results(
-        &mut self,
-        ledgers: &Ledgers,
-        conclusions: &BTreeMap<Name, Conclusion>,
-        mut spent: BTreeSet<String>,
-    ) -> Stored<()> {
+    pub async fn record_results(&mut self, Settlement { ledgers, conclusions, spent }: &Settlement) -> Stored<()> {
         let store = &self.context.store;
         let records = conclusions.iter().map(|(name, conclusion)| {
             store.update(name, self.subjects.get(name).and_then(|subject| subject.record.as_ref()), conclusion.record.as_ref())
         });
-        let history = conclusions.iter().filter(|(_, conclusion)| conclusion.applied && !conclusion.changes.is_empty()).map(async |(name, conclusion)| {
-            let trigger = self.agenda.occasions.get(name).map_or_else(|| Cause::new("a related binding's run"), |occasion| occasion.cause.clone());
-            for change in &conclusion.changes {
-                tracing::info!(binding = &**name, action = ?change.action, resource = change.resource, subject = change.subject, reason = change.reason, "changed");
-            }
-            store.add_history(name, &HistoryEntry { time: Time(self.now), trigger, changes: conclusion.changes.clone() }).await
-        });
+        let changed = conclusions.iter().filter(|(_, conclusion)| conclusion.changed_something());
+        let history = changed.map(|(name, conclusion)| self.record_history(name, &conclusion.changes));
         try_join!(self.record_ledgers(ledgers), try_join_all(records), try_join_all(history))?;
         self.record_memories(
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(memory, _)| memory))),
         )
         .await?;
-
-        for (name, conclusion) in conclusions {
-            // The memory now says that it is being purged, and a new binding of that name must inherit nothing.
-            let purge = self.directives.purge(name).filter(|_| conclusion.status.deleting);
-            spent.extend(
-                purge.into_iter().chain(self.directives.pause(name).filter(|_| conclusion.kept.is_none())).map(Directive::key),
-            );
-        }
-        try_join_all(spent.iter().map(|key| store.withdraw(key))).await?;
+        try_join_all(spent.keys().map(|key| store.withdraw(key))).await?;
         self.record_routes(
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route))).collect(),
         )
         .await
+    }
+
+    async fn record_history(&self, name: &Name, changes: &[Change]) -> Stored<()> {
+        for Change { action, resource, subject, reason } in changes {
+            tracing::info!(binding = &**name, ?action, resource, subject, reason, "changed");
+        }
+        let occasion = self.agenda.occasions.get(name);
+        let trigger = occasion.map_or_else(|| Cause::new("a related binding's run"), |occasion| occasion.cause.clone());
+        self.context.store.add_history(name, &HistoryEntry { time: Time(self.now), trigger, changes: changes.to_vec() }).await
     }
 
     async fn record_ledgers(&self, new: &Ledgers) -> Stored<()> {

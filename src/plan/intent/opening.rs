@@ -40,7 +40,7 @@ pub fn open_plan(world: &World<'_>, intent: &mut Intent<'_>, plan: &mut Plan) {
     let groups = intent.groups.iter().map(|entry| Resource::TargetGroup(entry.key.clone()));
     let named = groups.chain(intent.rules.placements.keys().cloned().map(Resource::SecurityGroup)).collect();
     let report = std::mem::take(&mut intent.report);
-    plan.spent.extend(intent.members.iter().filter_map(|member| spent_directive(world, member.instance?)).map(Directive::key));
+    plan.spent.extend(intent.members.iter().filter_map(|member| spent_directive(world, member.instance?)).cloned());
     plan.doubts.slow.extend(report.slow_dns.then(|| name.clone()));
     plan.bindings.insert(name.clone(), BindingPlan { memory, route, named, stance: intent.stance, report, poll: intent.poll });
 }

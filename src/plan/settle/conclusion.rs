@@ -1,20 +1,17 @@
 //! One binding's result: its status, what it keeps in the state table, and when to look again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::contest;
 use crate::ids::{Name, Resource};
-use crate::plan::report::Report;
 use crate::plan::{BindingPlan, Input, Stance, Step, Subject};
 use crate::state::{Directive, Ledgers, Memory, Record, Route};
-use crate::status::{Action, Cause, Change, GroupStatus, Phase, Reason, Status, WaitReason, ZoneState};
-use crate::time::{Time, Timestamp};
+use crate::status::{Cause, Change, Phase, Status, WaitReason};
+use crate::time::Timestamp;
 
 const FIRST_FOLLOW_UP: Duration = Duration::from_secs(5);
 const HOOK_FOLLOW_UP: Duration = Duration::from_secs(10);
-/// The most targets, rules or due changes that a status lists.
-const MOST_LISTED: usize = 200;
 
 /// Why this run looked at a binding.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +32,12 @@ pub struct Conclusion {
     pub follow_up: Option<Duration>,
     /// The invocation's time ran out before its work did.
     pub cut_short: bool,
+}
+
+impl Conclusion {
+    pub fn changed_something(&self) -> bool {
+        self.applied && !self.changes.is_empty()
+    }
 }
 
 pub struct Concluder<'a> {
@@ -93,79 +96,8 @@ impl Concluder<'_> {
         }
     }
 
-    fn paused_until(&self) -> Option<Timestamp> {
+    pub(super) fn paused_until(&self) -> Option<Timestamp> {
         self.input.directives.pause(self.name).map(Directive::until)
-    }
-
-    fn status(&self, stance: Stance, report: &mut Report, route: &Route, due: &[Change]) -> Status {
-        let previous = self.subject.record.as_ref().map(|record| &record.status);
-        let (problems, waits) = (report.problems(), report.waits());
-        // Rules that are held only follow their targets, if those have replacements on the way.
-        let targets_held: Vec<_> = report
-            .holds
-            .iter()
-            .map(|(resource, _)| resource)
-            .filter(|resource| matches!(resource, Resource::TargetGroup(_)))
-            .collect();
-        let making_room = waits.iter().any(|wait| wait.reason == WaitReason::Room);
-        let would_register = due.iter().any(|change| change.action == Action::Register);
-        let swapping = !targets_held.is_empty()
-            && (making_room || would_register || targets_held.iter().all(|resource| self.filling.contains(resource)));
-        let phase = match stance {
-            Stance::Invalid => Phase::Invalid,
-            Stance::Paused => Phase::Paused,
-            _ if !report.holds.is_empty() && !swapping => Phase::Held,
-            _ if !problems.is_empty() => Phase::Degraded,
-            _ if !due.is_empty() => Phase::Drifted,
-            _ if !waits.is_empty() || swapping => Phase::Progressing,
-            _ => Phase::Ready,
-        };
-
-        let mut zones = std::mem::take(&mut report.zones);
-        let unsure = stance == Stance::Invalid || problems.iter().any(|problem| problem.reason == Reason::LookupFailed);
-        for (group, before) in previous.into_iter().flat_map(|status| &status.zones) {
-            let Some(states) = (if unsure { Some(zones.entry(group.clone()).or_default()) } else { zones.get_mut(group) }) else {
-                continue;
-            };
-            for (zone, state) in before {
-                states.entry(zone.clone()).or_insert(if unsure { *state } else { ZoneState::Inactive });
-            }
-        }
-
-        let target_groups = route.groups.keys().map(|key| {
-            let mut targets: Vec<_> = report.targets.remove(key).unwrap_or_default().into_values().collect();
-            let mut health = BTreeMap::new();
-            for target in &targets {
-                *health.entry(target.health).or_default() += 1;
-            }
-            targets.sort_by_key(|target| target.health);
-            targets.truncate(MOST_LISTED);
-            GroupStatus {
-                name: key.name().into(),
-                arn: self.ledgers.groups.get(key).and_then(|ledger| ledger.arn.clone()),
-                health,
-                targets,
-            }
-        });
-        let target_groups = target_groups.collect();
-        report.rules.sort_by(|a, b| (&a.group, &a.rule).cmp(&(&b.group, &b.rule)));
-        report.rules.dedup();
-        Status {
-            name: self.name.clone(),
-            phase,
-            since: previous.filter(|status| status.phase == phase).and_then(|status| status.since).or(Some(Time(self.input.now))),
-            problems,
-            zones,
-            waits,
-            held: report.holds.drain(..).map(|(_, hold)| hold).collect(),
-            target_groups,
-            rules: report.rules.drain(..).take(MOST_LISTED).collect(),
-            due: due.iter().filter(|_| !self.preview).take(MOST_LISTED).cloned().collect(),
-            warnings: std::mem::take(&mut report.warnings),
-            notes: std::mem::take(&mut report.notes),
-            paused_until: self.paused_until().filter(|until| *until != Timestamp::NEVER).map(Time),
-            deleting: self.subject.spec.is_none(),
-        }
     }
 
     /// Forgets the places where the binding has no stake left.

@@ -4,6 +4,7 @@ mod aftermath;
 mod conclusion;
 mod contest;
 mod ledgers;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,16 +15,19 @@ use ledgers::{tidy, update_ledgers};
 
 use super::{Applied, Input, Op, Plan, Step, StepResult};
 use crate::ids::Name;
-use crate::state::Ledgers;
+use crate::state::{Directive, Ledgers};
 use crate::status::WaitReason;
 
+/// What to store once a plan has been applied.
+pub struct Settlement {
+    pub ledgers: Ledgers,
+    pub conclusions: BTreeMap<Name, Conclusion>,
+    /// Directives that have done their job, by key.
+    pub spent: BTreeMap<String, Directive>,
+}
+
 /// Without `applied`, this is a preview: it concludes as if every step had been done.
-pub fn settle(
-    input: Input<'_>,
-    mut plan: Plan,
-    applied: Option<Applied>,
-    occasions: &BTreeMap<Name, Occasion>,
-) -> (Ledgers, BTreeMap<Name, Conclusion>) {
+pub fn settle(input: Input<'_>, mut plan: Plan, applied: Option<Applied>, occasions: &BTreeMap<Name, Occasion>) -> Settlement {
     let preview = applied.is_none();
     let applied = applied.unwrap_or_else(|| Applied { results: vec![StepResult::Done; plan.steps.len()], ..Applied::default() });
     let mut ledgers = std::mem::take(&mut plan.ledgers);
@@ -50,8 +54,11 @@ pub fn settle(
         let occasion = occasions.get(&name).unwrap_or(&unasked);
         let concluder = Concluder { input, name: &name, subject, occasion, ledgers: &ledgers, filling: &plan.filling, preview };
         let conclusion = concluder.conclude(binding, &done.remove(&name).unwrap_or_default());
+        // The memory now says that it is being purged, and a new binding of that name must inherit nothing.
+        plan.spent.extend(input.directives.purge(&name).filter(|_| conclusion.status.deleting).cloned());
+        plan.spent.extend(input.directives.pause(&name).filter(|_| conclusion.kept.is_none()).cloned());
         conclusions.insert(name, conclusion);
     }
     tidy(input, &mut ledgers);
-    (ledgers, conclusions)
+    Settlement { ledgers, conclusions, spent: plan.spent.into_iter().map(|directive| (directive.key(), directive)).collect() }
 }

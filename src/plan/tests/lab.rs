@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::binding::{GroupProtocol, HealthCheck, TargetType};
 use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, Name, Resource, SCALING_GROUP_TAG, Scope, SecurityGroupId, Tags};
-use crate::plan::{Applied, Input, Op, Plan, Spec, StepResult, Subject, TagCheck, plan, settle};
+use crate::plan::{Applied, Input, Op, Plan, Settlement, Spec, StepResult, Subject, TagCheck, plan, settle};
 use crate::settings::{Parameters, Settings};
 use crate::snapshot::{
     Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Registration, Rules, ScalingGroup, SecurityGroup, Selectable,
@@ -156,7 +156,7 @@ impl Lab {
             self.carry_out(&step.resource, &step.op);
         }
         let applied = Applied { results: vec![StepResult::Done; plan.steps.len()], ..Applied::default() };
-        let (ledgers, conclusions) = settle(self.input(&snapshot), plan, Some(applied), &BTreeMap::new());
+        let Settlement { ledgers, conclusions, .. } = settle(self.input(&snapshot), plan, Some(applied), &BTreeMap::new());
         self.ledgers = ledgers;
         for (name, conclusion) in conclusions {
             let (status, out) = (conclusion.status, &mut self.transcript);
