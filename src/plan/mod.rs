@@ -23,8 +23,8 @@ use std::time::Duration;
 
 pub use access::TagCheck;
 pub use explain::{Explanation, explain};
-use intent::Intent;
-pub use intent::{ALL_ZONES, Placing, may_want};
+pub use intent::{ALL_ZONES, Placing};
+use intent::{Intent, may_want};
 use report::Report;
 pub use settle::{Conclusion, Occasion, Settlement, settle};
 pub use stance::Stance;
@@ -120,6 +120,13 @@ pub struct Doubts {
     pub beyond_members: bool,
     /// Bindings that wait for a slow nameserver.
     pub slow: BTreeSet<Name>,
+}
+
+impl Doubts {
+    /// Whether the binding could want one of the rules that would be given up. Of an invalid one, nothing is known yet.
+    pub fn could_draw_objection(&self, spec: &Spec) -> bool {
+        self.rules.iter().any(|(group, rule)| spec.binding.as_ref().map_or(true, |binding| may_want(binding, group, rule)))
+    }
 }
 
 #[derive(Default)]

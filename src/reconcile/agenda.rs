@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::batch::SetAside;
 use super::follow_up::{FollowUp, MOST_PER_MESSAGE};
+use super::roster::SetAside;
 use super::{Answer, Sweep};
 use crate::ids::Name;
 use crate::plan::{Conclusion, Occasion};
-use crate::status::{Cause, Outcome};
+use crate::status::Cause;
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
 use crate::trigger::Message;
@@ -188,22 +188,5 @@ impl Agenda {
         }
         answer.deferred.extend(rest);
         Ok(())
-    }
-}
-
-impl Answer {
-    /// A binding that only came along is listed if something changed in it.
-    fn add(&mut self, Conclusion { mut status, mut changes, applied, .. }: Conclusion, asked: bool) {
-        self.applied_changes += if applied { changes.len() } else { 0 };
-        // The lists of targets are for `lbsync status`; a sweep's would outgrow Lambda's limit on an answer.
-        status.target_groups.iter_mut().for_each(|group| group.targets = Vec::new());
-        match self.bindings.iter_mut().find(|outcome| outcome.status.name == status.name) {
-            Some(earlier) => {
-                changes.splice(..0, earlier.changes.drain(..).filter(|_| applied));
-                *earlier = Outcome { status, changes };
-            }
-            None if asked || !changes.is_empty() => self.bindings.push(Outcome { status, changes }),
-            None => {}
-        }
     }
 }

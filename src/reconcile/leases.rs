@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 
 use super::agenda::Agenda;
-use crate::ids::{Name, Resource};
+use crate::ids::{GroupKey, Name, Resource, SecurityGroupId};
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
 
@@ -28,7 +28,7 @@ impl Leased {
 
 #[derive(Default)]
 pub struct Leases {
-    pub held: BTreeSet<Leased>,
+    held: BTreeSet<Leased>,
     /// Found taken, and not tried again: a lease is never awaited.
     pub taken: BTreeSet<Leased>,
 }
@@ -54,6 +54,18 @@ impl Leases {
         }
         results.into_iter().try_for_each(|result| result.map(drop))?;
         Ok(new.into_iter().filter(|lease| self.held.contains(lease)).collect())
+    }
+
+    pub fn target_groups(&self) -> impl Iterator<Item = &GroupKey> {
+        self.held
+            .iter()
+            .filter_map(|lease| if let Leased::Resource(Resource::TargetGroup(key)) = lease { Some(key) } else { None })
+    }
+
+    pub fn security_groups(&self) -> impl Iterator<Item = &SecurityGroupId> {
+        self.held
+            .iter()
+            .filter_map(|lease| if let Leased::Resource(Resource::SecurityGroup(id)) = lease { Some(id) } else { None })
     }
 
     pub async fn release_all(&self, store: &impl Store, agenda: &Agenda) -> Stored<()> {

@@ -1,20 +1,23 @@
 //! One invocation: trigger → lease → observe → plan → apply → record.
 
 mod agenda;
+mod answer;
 mod batch;
 mod catalog;
 mod follow_up;
 mod leases;
+mod load;
 mod record;
+mod roster;
 mod routing;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use agenda::Agenda;
+pub use answer::{Answer, Sweep};
 use batch::Batch;
 use catalog::Catalog;
-use serde::Serialize;
 
 use crate::apply::apply;
 use crate::cloud::Cloud;
@@ -22,7 +25,6 @@ use crate::ids::Name;
 use crate::plan::{Conclusion, Explanation, TagCheck, settle};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
-use crate::status::Outcome;
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
 use crate::trigger::{Request, Trigger};
@@ -41,35 +43,6 @@ pub struct Reconciler<C, S> {
     topology_since: Timestamp,
 }
 
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Answer {
-    pub bindings: Vec<Outcome>,
-    pub batch_item_failures: Vec<ItemFailure>,
-    /// Bindings left to a later invocation, because of a lease or of the time.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub deferred: Vec<Name>,
-    /// Whether lists were cut short to fit Lambda's limit on an answer.
-    #[serde(skip_serializing_if = "crate::spelling::is_default")]
-    pub truncated: bool,
-    #[serde(skip)]
-    pub applied_changes: usize,
-    #[serde(skip)]
-    pub sweep: Option<Sweep>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ItemFailure {
-    item_identifier: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sweep {
-    Continues,
-    Finished,
-}
-
 impl<C: Cloud, S: Store> Reconciler<C, S> {
     pub fn new(cloud: C, store: S, settings: Settings, tag_check: TagCheck) -> Self {
         Self {
@@ -85,8 +58,7 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
 
     /// Fails only if the tables or the queue do. The process must end by the deadline, when its leases lapse.
     pub async fn handle(&mut self, request: Request, deadline: Timestamp) -> Stored<Answer> {
-        let failures = request.failures.into_iter().map(|item_identifier| ItemFailure { item_identifier });
-        let mut answer = Answer { batch_item_failures: failures.collect(), ..Answer::default() };
+        let mut answer = Answer::new(request.failures);
         let (dry, real): (Vec<_>, Vec<_>) = request.triggers.into_iter().partition(|trigger| trigger.dry_run);
         let started = self.cloud.now();
         for triggers in [real, dry].into_iter().filter(|triggers| !triggers.is_empty()) {

@@ -105,6 +105,10 @@ impl Things {
         }
     }
 
+    pub fn instance_in((account, region): (&str, &str), id: &InstanceId) -> Self {
+        Self { account: Some(account.into()), region: Some(region.into()), instances: [id.clone()].into(), ..Self::default() }
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         let members = self.instances.iter().map(|id| &**id).chain(self.interfaces.iter().map(|id| &**id));
         members.chain(self.others.iter().map(String::as_str))
