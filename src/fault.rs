@@ -25,6 +25,8 @@ pub enum FaultKind {
     RoleNotAllowed,
     /// The target group or load balancer that the call is about does not exist.
     NoSuchGroup,
+    /// The table or queue does not exist.
+    NoSuchStore,
     /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is over.
     AlreadySo,
     Quota,

@@ -31,6 +31,7 @@ fn kind(code: &str, message: &str) -> FaultKind {
             FaultKind::NoCredentials
         }
         "TargetGroupNotFound" | "LoadBalancerNotFound" => FaultKind::NoSuchGroup,
+        "ResourceNotFoundException" | "AWS.SimpleQueueService.NonExistentQueue" | "QueueDoesNotExist" => FaultKind::NoSuchStore,
         "InvalidPermission.Duplicate" | "InvalidPermission.NotFound" | "InvalidSecurityGroupRuleId.NotFound" => {
             FaultKind::AlreadySo
         }

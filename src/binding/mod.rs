@@ -5,6 +5,7 @@
 mod check;
 mod de;
 mod group;
+mod new_group;
 mod rule_entry;
 mod schema;
 mod selector;
@@ -17,7 +18,8 @@ mod values;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use group::{GroupEntry, GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType, ZoneMode};
+pub use group::{GroupEntry, ZoneMode};
+pub use new_group::{GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType};
 pub use rule_entry::{ListedGroup, RuleEntry};
 pub use schema::schema;
 pub use selector::{Criteria, DnsSelector, Field, Selector, Source};

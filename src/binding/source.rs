@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Binding;
 use super::check::Error;
-use super::group::normalise_attributes;
+use super::new_group::normalise_attributes;
 use super::tree::{self, MOST_BYTES, Node, TOO_LARGE};
 
 /// One binding of a file.

@@ -17,7 +17,7 @@ use crate::ids::{GroupKey, Name, Scope};
 use crate::settings::Settings;
 use crate::state::{Directive, LastSweep, Memory};
 use crate::status::Phase;
-use crate::store::{Items, ONLY, Store, StoreError};
+use crate::store::{Items, ONLY, Queue, Store, StoreError};
 use crate::time::Timestamp;
 use crate::trigger::Concern;
 
@@ -76,19 +76,17 @@ pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
 }
 
 async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnosis) -> Result<(), ToolError> {
-    for queue in ["work", "dead-letters"] {
-        match stack.store.queue_length(queue).await {
+    for suffix in ["work", "dead-letters"] {
+        let queue = Queue::new(&stack.config, format!("{}-{suffix}", stack.name), None);
+        match queue.length().await {
             Err(StoreError::Missing(missing)) => {
                 diagnosis.find("stack", format!("{missing} does not exist; deploy the stack again"));
             }
-            Ok(length @ 1..) if queue == "dead-letters" => {
-                let held = count(usize::try_from(length).unwrap_or(usize::MAX), "message");
+            Ok(length @ 1..) if suffix == "dead-letters" => {
+                let (name, held) = (queue.name, count(length, "message"));
                 diagnosis.find(
                     "stack",
-                    format!(
-                        "{}-{queue} holds {held} that the function could not handle; read them, then purge the queue",
-                        stack.name
-                    ),
+                    format!("{name} holds {held} that the function could not handle; read them, then purge the queue"),
                 );
             }
             other => {

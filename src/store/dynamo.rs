@@ -1,4 +1,4 @@
-//! The store on DynamoDB and SQS.
+//! The store on DynamoDB.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -7,13 +7,12 @@ use aws_config::SdkConfig;
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::{AttributeValue, Delete, KeysAndAttributes, Put, ReturnValue, TransactWriteItem};
-use aws_sdk_sqs::types::QueueAttributeName;
 use futures::future::try_join_all;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::envelope::{Envelope, FORMAT};
-use super::{Item, Key, Store, StoreError, Stored, encode};
-use crate::aws::{CONNECT_TIMEOUT, classify};
+use super::{Item, Key, Queue, Store, StoreError, Stored, encode};
+use crate::aws::CONNECT_TIMEOUT;
 use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::state::Directive;
@@ -23,11 +22,10 @@ type Attributes = HashMap<String, AttributeValue>;
 
 pub struct Dynamo {
     tables: aws_sdk_dynamodb::Client,
-    queues: aws_sdk_sqs::Client,
-    stack: String,
+    queue: Queue,
     bindings: String,
     state: String,
-    queue_url: OnceCell<String>,
+
     in_flight: Semaphore,
 }
 
@@ -40,33 +38,21 @@ impl Dynamo {
         let config = config.to_builder().timeout_config(timeouts.operation_timeout(Duration::from_secs(10)).build()).build();
         Self {
             tables: aws_sdk_dynamodb::Client::new(&config),
-            queues: aws_sdk_sqs::Client::new(&config),
-            stack: stack.into(),
+            queue: Queue::new(&config, format!("{stack}-work"), queue_url),
             bindings: format!("{stack}-bindings"),
             state: format!("{stack}-state"),
-            queue_url: OnceCell::new_with(queue_url),
+
             in_flight: Semaphore::new(16),
         }
     }
 
-    async fn call<T, E, R>(
-        &self,
-        verb: &str,
-        resource: &str,
-        request: impl Future<Output = Result<T, SdkError<E, R>>>,
-    ) -> Stored<T>
+    async fn call<T, E, R>(&self, verb: &str, table: &str, request: impl Future<Output = Result<T, SdkError<E, R>>>) -> Stored<T>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
         R: std::fmt::Debug,
     {
         let _turn = self.in_flight.acquire().await;
-        request.await.map_err(|error| match error.code() {
-            Some("ResourceNotFoundException") => StoreError::Missing(format!("the table {resource}")),
-            Some("AWS.SimpleQueueService.NonExistentQueue" | "QueueDoesNotExist") => {
-                StoreError::Missing(format!("the queue {resource}"))
-            }
-            _ => StoreError::Call { action: format!("{verb} {resource}"), fault: classify(&error) },
-        })
+        request.await.map_err(|error| StoreError::of(verb, "table", table, &error))
     }
 
     /// Keys that DynamoDB leaves unprocessed are not missing items, so they are asked for again.
@@ -126,23 +112,6 @@ impl Dynamo {
         let old = old.map(envelope).transpose()?.unwrap_or_default();
         try_join_all(old.part_keys().iter().map(|key| self.delete_item(key))).await?;
         Ok(old.json)
-    }
-
-    async fn queue_url(&self, suffix: &str) -> Stored<String> {
-        let name = format!("{}-{suffix}", self.stack);
-        Ok(self
-            .call("find", &name, Box::pin(self.queues.get_queue_url().queue_name(&name).send()))
-            .await?
-            .queue_url
-            .unwrap_or_default())
-    }
-
-    /// How many messages wait in the stack's queue with this suffix.
-    pub async fn queue_length(&self, suffix: &str) -> Stored<u64> {
-        let length = QueueAttributeName::ApproximateNumberOfMessages;
-        let request = self.queues.get_queue_attributes().queue_url(self.queue_url(suffix).await?).attribute_names(length.clone());
-        let reply = self.call("read", "the queue", Box::pin(request.send())).await?;
-        Ok(reply.attributes().and_then(|attributes| attributes.get(&length)?.parse().ok()).unwrap_or(0))
     }
 
     /// Stores the documents together, as far as a transaction goes, so that a rule can move between two of them.
@@ -246,10 +215,7 @@ impl Store for Dynamo {
     }
 
     async fn send(&self, message: String, delay: Duration) -> Stored<()> {
-        let url = self.queue_url.get_or_try_init(|| self.queue_url("work")).await?;
-        let delay = i32::try_from(delay.as_secs()).ok().filter(|seconds| *seconds > 0);
-        let request = self.queues.send_message().queue_url(url).message_body(message).set_delay_seconds(delay);
-        self.call("send to", &format!("{}-work", self.stack), Box::pin(request.send())).await.map(drop)
+        self.queue.send(message, delay).await
     }
 }
 

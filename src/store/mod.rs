@@ -2,17 +2,21 @@
 
 mod dynamo;
 mod envelope;
+mod queue;
 #[cfg(test)]
 mod released;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 pub use dynamo::Dynamo;
+pub use queue::Queue;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::fault::Fault;
+use crate::aws::classify;
+use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::settings::Parameters;
 use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
@@ -31,6 +35,20 @@ pub enum StoreError {
     Call { action: String, fault: Fault },
     #[error("cannot read the state item {key}: {cause}")]
     Unreadable { key: String, cause: String },
+}
+
+impl StoreError {
+    /// Of a call to the table or queue of this name.
+    fn of<E, R>(verb: &str, kind: &str, name: &str, error: &SdkError<E, R>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        R: std::fmt::Debug,
+    {
+        match classify(error) {
+            Fault { kind: FaultKind::NoSuchStore, .. } => Self::Missing(format!("the {kind} {name}")),
+            fault => Self::Call { action: format!("{verb} {name}"), fault },
+        }
+    }
 }
 
 pub type Stored<T> = Result<T, StoreError>;
