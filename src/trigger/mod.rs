@@ -3,7 +3,6 @@
 mod event;
 mod message;
 
-use aws_lambda_events::sqs::SqsMessage;
 pub use event::Things;
 pub use message::Message;
 use serde::Deserialize;
@@ -79,11 +78,8 @@ fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
         let cause = Cause::new(if removed { "binding deleted" } else { "binding stored" });
         return Ok(Some(Trigger { concern: Concern::Stored(name, last), cause, dry_run: false }));
     }
-    let message = SqsMessage::deserialize(record).map_err(|error| PayloadError::Malformed("SQS record", error))?;
-    single(
-        &serde_json::from_str(&message.body.ok_or(PayloadError::Unknown)?)
-            .map_err(|error| PayloadError::Malformed("JSON text", error))?,
-    )
+    let body = record["body"].as_str().ok_or(PayloadError::Unknown)?;
+    single(&serde_json::from_str(body).map_err(|error| PayloadError::Malformed("JSON text", error))?)
 }
 
 fn is_dry(payload: &Value) -> Result<bool, PayloadError> {
