@@ -9,11 +9,13 @@ use super::error::ToolError;
 use super::output::{self, Output, PLAIN, Text, count};
 use super::render;
 use super::stack::Stack;
-use crate::binding::{Binding, Document, Mode, OnDelete, read_all, read_stored};
+use crate::binding::{Binding, Document, OnDelete, read_all, read_stored};
 use crate::ids::Name;
+use crate::plan::Stance;
+use crate::settings::Parameters;
 use crate::state::{Directive, Memory};
 use crate::status::{Phase, Status};
-use crate::store::{Items, Store};
+use crate::store::{Items, ONLY, Store};
 use crate::time::Timestamp;
 
 pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
@@ -102,9 +104,8 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
     let status = stack.status(name).await?;
     let memory: Memory = stack.check(stack.store.read(name).await)?.unwrap_or_default();
     let last_valid = stack.spec(name).await?.into_iter().chain(memory.last_valid).find_map(|text| read_stored(name, &text).ok());
-    let observed = last_valid.as_ref().is_some_and(|binding| binding.mode == Mode::Observe);
-    let removes = !observed
-        && (purging || memory.purging || last_valid.as_ref().is_some_and(|binding| binding.on_delete == OnDelete::Remove));
+    let parameters: Parameters = stack.check(stack.store.read(ONLY).await)?.unwrap_or_default();
+    let removes = Stance::once_deleted(last_valid.as_ref(), parameters.access, purging || memory.purging) == Stance::Purge;
     let created: Vec<_> = last_valid
         .iter()
         .flat_map(Binding::target_groups)

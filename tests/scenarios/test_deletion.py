@@ -165,3 +165,12 @@ def test_a_new_binding_does_not_inherit_the_pause_of_a_deleted_one(w):
     w.delete("web")
     w.apply(binding())
     assert w.phase() == "Ready"
+
+
+@pytest.mark.stack(Access="read-only")
+def test_delete_announces_no_removal_where_the_stack_may_not_write(w):
+    group, [instance] = w.group(), w.fleet(1)
+    group.add(instance.ip)
+    w.apply(binding(onDelete="remove"))
+    assert w.json("delete", "web", "--purge", "--yes")["onDelete"] == "keep"
+    w.assert_quiet()
