@@ -67,6 +67,10 @@ impl Store for Preview {
         Ok(())
     }
 
+    async fn delete_if(&self, _: &Key, _: String) -> Stored<()> {
+        Ok(())
+    }
+
     async fn try_lease(&self, _: &str, _: u64, _: Timestamp, _: Timestamp) -> Stored<bool> {
         Ok(true)
     }

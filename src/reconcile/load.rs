@@ -55,7 +55,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
             // A binding that is there after its directive was read has been stored again, and that purge is void.
             let mut stored_again = store.specs(Some(names)).await?;
             let void = stored_again.keys().filter_map(|name| directives.purge(name)).filter(|_| !self.agenda.dry_run);
-            try_join_all(void.map(async |purge| store.withdraw(&purge.key()).await)).await?;
+            try_join_all(void.map(|purge| store.spend(purge))).await?;
             texts.append(&mut stored_again);
         }
         Ok((texts, directives))

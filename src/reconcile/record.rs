@@ -55,7 +55,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(memory, _)| memory))),
         )
         .await?;
-        try_join_all(spent.keys().map(|key| store.withdraw(key))).await?;
+        try_join_all(spent.values().map(|directive| store.spend(directive))).await?;
         self.record_routes(
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route))).collect(),
         )

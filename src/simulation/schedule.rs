@@ -244,10 +244,7 @@ impl Stage {
             self.queue.retain(|(_, payload)| payload["Records"][0]["dynamodb"]["Keys"]["name"]["S"] != BINDINGS[binding]);
         }
         self.change(change);
-        let purge = Directive::Purge { binding: name(binding), until: Timestamp::NEVER };
-        if self.world.directives.contains_key(&purge.key()) {
-            self.direct(&purge, false);
-        }
+
         self.emit(json!({"Records": [{"eventName": "MODIFY", "dynamodb": {"Keys": {"name": {"S": BINDINGS[binding]}}}}]}));
     }
 
@@ -255,7 +252,9 @@ impl Stage {
         let Some(text) = self.tables.specs.remove(&name(binding)) else { return };
         self.note(format_args!("{} is deleted", BINDINGS[binding]));
         self.change(|world| Rc::make_mut(&mut world.bindings)[binding].item = if purge { Item::Purged } else { Item::Deleted });
-        self.direct(&Directive::Purge { binding: name(binding), until: Timestamp::NEVER }, purge);
+        // No two of an operator's commands fall in one millisecond, as two disturbances may.
+        let until = self.now + Duration::from_hours(24) + Duration::from_millis(self.moment() as u64);
+        self.direct(&Directive::Purge { binding: name(binding), until }, purge);
         let record = json!({"Keys": {"name": {"S": BINDINGS[binding]}}, "OldImage": {"spec": {"S": text}}});
         self.emit(json!({"Records": [{"eventName": "REMOVE", "dynamodb": record}]}));
     }

@@ -114,6 +114,15 @@ impl Store for Link {
         self.table("delete", |stage| drop(stage.set_item_in_run(self.run, key, None))).await
     }
 
+    async fn delete_if(&self, key: &Key, json: String) -> Stored<()> {
+        self.table("delete", |stage| {
+            if stage.tables.items.get(key) == Some(&json) {
+                stage.set_item_in_run(self.run, key, None);
+            }
+        })
+        .await
+    }
+
     async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool> {
         self.table("take a lease", |stage| {
             let free = stage.tables.leases.get(name).is_none_or(|(holder, lapses)| *holder == owner || *lapses <= now);

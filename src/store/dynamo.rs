@@ -107,6 +107,14 @@ impl Dynamo {
         Ok(self.call("write", &self.state, Box::pin(request.send())).await?.attributes)
     }
 
+    async fn delete_where(&self, key: Attributes, attribute: &str, value: AttributeValue) -> Stored<()> {
+        let request = (self.tables.delete_item().table_name(&self.state).set_key(Some(key)))
+            .condition_expression("#attribute = :value")
+            .expression_attribute_names("#attribute", attribute)
+            .expression_attribute_values(":value", value);
+        self.call("write", &self.state, async { condition_held(Box::pin(request.send()).await) }).await.map(drop)
+    }
+
     /// Deletes the parts of an item that was replaced, and returns its value if that was small.
     async fn discard(&self, old: Option<Attributes>) -> Stored<Option<String>> {
         let old = old.map(envelope).transpose()?.unwrap_or_default();
@@ -197,6 +205,10 @@ impl Store for Dynamo {
         self.discard(self.delete_item(key).await?).await.map(drop)
     }
 
+    async fn delete_if(&self, key: &Key, json: String) -> Stored<()> {
+        self.delete_where(attributes(key), "json", AttributeValue::S(json)).await
+    }
+
     async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool> {
         let request = self.tables.put_item().table_name(&self.state).set_item(Some(lease_key(name)));
         let request = (request.item("format", number(FORMAT.into())).item("holder", number(owner)))
@@ -209,9 +221,7 @@ impl Store for Dynamo {
     }
 
     async fn release(&self, name: &str, owner: u64) -> Stored<()> {
-        let request = self.tables.delete_item().table_name(&self.state).set_key(Some(lease_key(name)));
-        let request = request.condition_expression("holder = :holder").expression_attribute_values(":holder", number(owner));
-        self.call("release a lease in", &self.state, async { condition_held(Box::pin(request.send()).await) }).await.map(drop)
+        self.delete_where(lease_key(name), "holder", number(owner)).await
     }
 
     async fn send(&self, message: String, delay: Duration) -> Stored<()> {

@@ -69,6 +69,8 @@ pub trait Store {
     /// Returns the value that it replaced, if that was a small one.
     async fn put(&self, key: &Key, json: String, expires: Option<Timestamp>) -> Stored<Option<String>>;
     async fn delete(&self, key: &Key) -> Stored<()>;
+    /// Does nothing unless the item still has this small value.
+    async fn delete_if(&self, key: &Key, json: String) -> Stored<()>;
     /// False if another owner has it until after `now`.
     async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool>;
     async fn release(&self, name: &str, owner: u64) -> Stored<()>;
@@ -192,6 +194,11 @@ pub trait Items: Store {
 
     async fn withdraw(&self, key: &str) -> Stored<()> {
         self.delete(&<Directive as Item>::key(key)).await
+    }
+
+    /// Withdraws a directive that was read earlier, and spares any that has replaced it since.
+    async fn spend(&self, directive: &Directive) -> Stored<()> {
+        self.delete_if(&<Directive as Item>::key(&directive.key()), encode(directive)).await
     }
 
     async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {

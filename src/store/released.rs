@@ -9,6 +9,8 @@ use crate::state::{Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Reco
 use crate::status::HistoryEntry;
 use crate::trigger::Message;
 
+const FORMAT_1: &str = include_str!("../../tests/fixtures/state-format-1.jsonl");
+
 fn reread<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
     serde_json::to_value(T::deserialize(stored).unwrap()).unwrap()
 }
@@ -30,7 +32,7 @@ fn holds_all_of(new: &Value, old: &Value) -> bool {
 fn every_item_and_message_of_format_1_opens_whole() {
     use super::Item;
 
-    for line in include_str!("../../tests/fixtures/state-format-1.jsonl").lines() {
+    for line in FORMAT_1.lines() {
         let item: Value = serde_json::from_str(line).unwrap();
         let read = match item["pk"].as_str().unwrap() {
             Chain::PARTITION => reread::<Chain>,
@@ -48,5 +50,16 @@ fn every_item_and_message_of_format_1_opens_whole() {
             other => panic!("nothing reads the partition {other} any more"),
         };
         assert!(holds_all_of(&read(&item["value"]), &item["value"]), "{line}");
+    }
+}
+
+/// A run spends a directive by its exact text, so one that is written back differently would never be spent.
+#[test]
+fn a_directive_of_format_1_is_written_back_to_the_letter() {
+    let lines = FORMAT_1.lines().filter(|line| line.starts_with(r#"{"pk":"directive""#));
+    let texts: Vec<_> = lines.map(|line| line.split_once(r#""value":"#).unwrap().1.strip_suffix('}').unwrap()).collect();
+    assert_eq!(texts.len(), 5);
+    for text in texts {
+        assert_eq!(super::encode(&serde_json::from_str::<Directive>(text).unwrap()), text);
     }
 }

@@ -174,3 +174,14 @@ def test_delete_announces_no_removal_where_the_stack_may_not_write(w):
     w.apply(binding(onDelete="remove"))
     assert w.json("delete", "web", "--purge", "--yes")["onDelete"] == "keep"
     w.assert_quiet()
+
+
+def test_a_second_purge_survives_the_run_that_forgets_the_first(w):
+    group, _ = w.group(), w.fleet(1)
+    w.apply(binding())
+    w.cli("delete", "web", "--purge", "--yes")
+    w.put("web", binding())
+    w.once_before("DeleteItem", lambda: w.cli("delete", "web", "--purge", "--yes"))
+    w.stack.invoke({"reconcile": ["web"]})
+    w.settle()
+    assert group.ids == set()
