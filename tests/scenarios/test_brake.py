@@ -195,3 +195,14 @@ def test_wildcards_in_a_tag_value_match_only_themselves(w):
     w.apply(binding(role=["web*", "a?", "x\\y"]))
     w.emit(events.state_change(w.instance(role="web-2")))
     assert group.ids == ips(literal)
+
+
+def test_a_target_that_is_put_back_during_a_hold_does_not_lower_the_bar(w):
+    group, fleet = w.group(), w.fleet(4)
+    w.apply(binding(minHealthyPercent=60))
+    for instance in fleet[2:]:
+        instance.tags.clear()
+    w.sweep()
+    del group.targets[fleet[0].ip, 80]
+    w.sweep(), w.sweep()
+    assert (group.ids, w.phase()) == (ips(fleet), "Held")

@@ -185,3 +185,17 @@ def test_a_second_purge_survives_the_run_that_forgets_the_first(w):
     w.stack.invoke({"reconcile": ["web"]})
     w.settle()
     assert group.ids == set()
+
+
+def test_a_binding_stored_again_while_a_run_finds_it_missing_keeps_what_it_owns(w):
+    w.group(), w.fleet(1)
+    w.apply(binding(ingress=[tcp(80)]))
+    w.remove("web")
+
+    def store_again(call):
+        if call.action == "BatchGetItem" and "lbsync-bindings" in call.request["RequestItems"]:
+            w.put("web", binding(ingress=[tcp(80)]))
+
+    w.gateway.after.append(store_again)
+    with w.no_writes():
+        assert w.stack.invoke({"reconcile": ["web"]}).result["bindings"][0]["phase"] == "Ready"

@@ -73,6 +73,16 @@ def test_a_launch_is_kept_while_another_hooked_binding_cannot_read_its_members(w
     assert scaling.completed == []
 
 
+def test_a_launch_is_released_while_a_hooked_binding_that_cannot_have_it_fails(w, scaling):
+    w.group(), w.group("other")
+    elsewhere = [{"interfaces": {"securityGroup": w.peer_sg.id}}]
+    w.apply(binding(**HOOKED), binding("other", members=elsewhere, lifecycleHooks=HOOKS))
+    new = launch(w, scaling)
+    with w.failing("DescribeNetworkInterfaces"):
+        w.sweep()
+    assert scaling.completed == [("ready", new.id, "CONTINUE")]
+
+
 @pytest.mark.parametrize("failing", ["another group", "a peer"])
 def test_a_healthy_launch_is_released_while_an_unrelated_selector_fails(w, scaling, dns, failing):
     group = w.group()

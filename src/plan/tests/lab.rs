@@ -30,6 +30,8 @@ pub struct Lab {
     pub rules: BTreeMap<SecurityGroupId, Rules>,
     pub answer: Lookup<Vec<IpAddr>>,
     pub ec2_is_down: bool,
+    /// What selectors are shown, if their listing is of another moment than the look-ups by id.
+    pub listed: Option<BTreeMap<InstanceId, Instance>>,
     pub ledgers: Ledgers,
     pub subjects: BTreeMap<Name, Subject>,
     directives: Directives,
@@ -67,6 +69,7 @@ impl Lab {
             rules: BTreeMap::new(),
             answer: Ok(Vec::new()),
             ec2_is_down: false,
+            listed: None,
             ledgers: Ledgers::default(),
             subjects: BTreeMap::new(),
             directives: Directives::default(),
@@ -213,8 +216,16 @@ impl Lab {
             keys.iter().map(|key| (key.clone(), fact(key))).collect()
         }
         let fleet = || if self.ec2_is_down { Err(Fault::new(FaultKind::Transient, "EC2 is down")) } else { Ok(&self.instances) };
-        let matching =
-            |criteria: &_| Ok(fleet()?.values().filter(|found| found.matches(criteria)).map(|found| found.id.clone()).collect());
+        let matching = |criteria: &_| {
+            Ok(self
+                .listed
+                .as_ref()
+                .unwrap_or(fleet()?)
+                .values()
+                .filter(|found| found.matches(criteria))
+                .map(|found| found.id.clone())
+                .collect())
+        };
         let lifecycle =
             |id: &InstanceId| Ok(self.lifecycles.get(id).map(|state| Lifecycle { group: "web".into(), state: state.clone() }));
         let subnet = Subnet { id: "subnet-a".into(), zone: "us-east-1a".into(), blocks: vec!["10.0.0.0/24".parse().unwrap()] };

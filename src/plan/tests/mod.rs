@@ -233,3 +233,15 @@ fn with_the_state_emptied_only_unwanted_rules_of_the_stack_go() {
     lab.run("nothing is on record");
     assert_snapshot!(lab.finish());
 }
+
+#[test]
+fn an_instance_is_not_pieced_together_from_two_listings() {
+    let mut lab = Lab::new();
+    lab.launch("blue", [1]);
+    lab.instance(1).state = "stopped".into();
+    lab.listed = Some(lab.instances.clone());
+    lab.launch("green", [1]);
+    lab.store("web", &by_role("blue", RULE));
+    lab.run("it was blue while stopped, and is green while it runs");
+    assert!(lab.targets.is_empty());
+}

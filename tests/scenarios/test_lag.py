@@ -1,0 +1,59 @@
+"""AWS's reads lag behind its writes. What one run is wrongly shown must leak nothing."""
+
+from contextlib import contextmanager
+
+from harness.world import binding, tcp
+
+
+@contextmanager
+def lagging(w, action, thing, **earlier):
+    """Answers to the action show the thing's fields as they were earlier."""
+    present = {}
+
+    def swap(values):
+        for name, value in values.items():
+            setattr(thing, name, value)
+
+    def go_back(call):
+        if call.action == action:
+            present.update({name: getattr(thing, name) for name in earlier})
+            swap(earlier)
+
+    come_back = lambda call: call.action == action and swap(present)
+    w.gateway.before.append(go_back), w.gateway.after.append(come_back)
+    yield
+    assert present, f"no {action} was made"
+    w.gateway.before.remove(go_back), w.gateway.after.remove(come_back)
+
+
+def test_an_adopted_target_stays_owned_through_a_listing_that_omits_it(w):
+    group, [instance] = w.group(), w.fleet(1)
+    group.add(instance.ip, zone=w.a.zone)
+    w.apply(binding())
+    w.aws.terminate(instance)
+    with lagging(w, "DescribeTargetHealth", group, targets={}):
+        w.sweep()
+    w.sweep()
+    assert group.ids == set()
+
+
+def test_a_purge_that_is_shown_a_rules_old_id_still_revokes_its_replacement(w):
+    w.apply({"name": "web", "securityGroups": [w.sg.id], "ingress": [tcp(80)]})
+    earlier = list(w.sg.rules)
+    w.sg.rules.pop()
+    w.sweep()
+    with lagging(w, "DescribeSecurityGroupRules", w.sg, rules=earlier):
+        w.delete("web", "--purge")
+    assert w.sg.ingress
+    w.sweep()
+    assert w.sg.ingress == set()
+
+
+def test_a_rule_that_does_not_show_yet_is_not_left_behind_by_a_purge(w):
+    earlier = list(w.sg.rules)
+    w.apply({"name": "web", "securityGroups": [w.sg.id], "ingress": [tcp(80)]})
+    with lagging(w, "DescribeSecurityGroupRules", w.sg, rules=earlier):
+        w.delete("web", "--purge")
+    assert w.sg.ingress
+    w.sweep()
+    assert w.sg.ingress == set()
