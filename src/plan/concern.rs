@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::binding::{Binding, Selector, Source};
 use crate::ids::{InstanceId, InterfaceId};
 use crate::settings::Settings;
-use crate::snapshot::{Selectable, View};
+use crate::snapshot::{Instance, Selectable, View};
 use crate::state::{Directive, Route};
 use crate::time::Timestamp;
 use crate::trigger::Things;
@@ -35,9 +35,11 @@ pub fn may_interest(things: &Things, binding: &Binding, settings: &Settings, vie
 
 fn may_select(selector: &Selector, things: &Things, view: &View<'_>) -> bool {
     let (scope, source) = (&selector.scope, &selector.source);
-    let selects_instance = |id: &InstanceId| {
-        view.instance(scope, id).map_or(true, |found| found.as_ref().and_then(|found| found.is_selected_by(source)) == Some(true))
+    // Nothing is done for an instance until it runs. After any other event, `pending` may only be a read that lags.
+    let is_due = |instance: &Instance| {
+        instance.is_selected_by(source) == Some(true) && !(things.may_precede_start && instance.state == "pending")
     };
+    let selects_instance = |id: &InstanceId| view.instance(scope, id).map_or(true, |found| found.as_ref().is_some_and(is_due));
     let by_instance = || source.shows_on_instances() && ask_all(&things.instances, selects_instance);
     match (source, &things.scaling_group) {
         (Source::ScalingGroup(name), Some(group)) => name == group,

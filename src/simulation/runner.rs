@@ -215,7 +215,7 @@ impl Runner {
     /// Invariant 4: once converged, a run writes nothing, whatever its trigger and whichever caches it has.
     fn check_quiet(&mut self) {
         let machine = fastrand::choice(self.stage.borrow().world.machines.iter()).unwrap().id.clone();
-        let wrote = self.run_alone(if chance(50) { json!({"reconcile": "all"}) } else { state_change(&machine) });
+        let wrote = self.run_alone(if chance(50) { json!({"reconcile": "all"}) } else { state_change(&machine, None) });
         let mut stage = self.stage.borrow_mut();
         stage.count(Seen::QuietRun);
         if wrote {

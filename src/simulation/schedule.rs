@@ -32,8 +32,8 @@ pub fn sweep() -> Value {
     event("aws.events", "Scheduled Event", &json!({}))
 }
 
-pub fn state_change(id: &InstanceId) -> Value {
-    event("aws.ec2", "EC2 Instance State-change Notification", &json!({ "instance-id": id }))
+pub fn state_change(id: &InstanceId, state: Option<&str>) -> Value {
+    event("aws.ec2", "EC2 Instance State-change Notification", &json!({"instance-id": id, "state": state}))
 }
 
 fn api_call(source: &str, name: &str, parameters: &Value) -> Value {
@@ -110,13 +110,14 @@ impl Stage {
             scaling_group: chance(60).then(|| pick(&[SCALING_GROUPS[0], SCALING_GROUPS[0], SCALING_GROUPS[1]])),
             security_group: pick(&[0, 0, 1]),
         };
-        let Machine { id, role, scaling_group, security_group, .. } = &machine;
+        let Machine { id, role, scaling_group, security_group, .. } = machine.clone();
         self.note(format_args!("{id} launches: role {role:?}, scaling group {scaling_group:?}, sg-{security_group}"));
         self.change(|world| {
             Rc::make_mut(&mut world.lifecycles)
                 .extend(machine.scaling_group.map(|group| (machine.id.clone(), (group, "Pending"))));
             Rc::make_mut(&mut world.machines).push(machine);
         });
+        self.emit(state_change(&id, Some("pending")));
         if number > 0 && chance(60) {
             self.move_on(number);
         }
@@ -136,7 +137,7 @@ impl Stage {
                 Rc::make_mut(&mut world.lifecycles).remove(&id);
             }
         });
-        self.emit(state_change(&id));
+        self.emit(state_change(&id, state));
     }
 
     fn set_lifecycle(&mut self, machine: usize, state: &'static str) {

@@ -23,6 +23,8 @@ pub struct Things {
     pub others: BTreeSet<String>,
     /// A rule changed in a group that the event gives only by name.
     pub some_rule: bool,
+    /// A launch raises such an event before its instance runs, and another when it does.
+    pub may_precede_start: bool,
     /// It is a Spot interruption warning, with its time if that is readable.
     pub spot_warning: Option<SpotWarning>,
 }
@@ -37,13 +39,19 @@ pub fn read(source: &str, kind: &str, detail: &Value, envelope: &Value) -> Optio
     let mut cause = Cause::new(kind);
     match (source, kind) {
         ("aws.events" | "aws.scheduler", "Scheduled Event") => return Some((Concern::Sweep, Cause::new("sweep"))),
-        ("aws.ec2", "EC2 Instance State-change Notification") => things.mention(&detail["instance-id"]),
+        ("aws.ec2", "EC2 Instance State-change Notification") => {
+            things.may_precede_start = detail["state"] == "pending";
+            things.mention(&detail["instance-id"]);
+        }
         ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
             let time = envelope["time"].as_str().and_then(|time| humantime::parse_rfc3339_weak(time).ok());
             things.spot_warning = Some(SpotWarning(time.map(Timestamp::from)));
             things.mention(&detail["instance-id"]);
         }
-        ("aws.tag", "Tag Change on Resource") => things.mention(&envelope["resources"]),
+        ("aws.tag", "Tag Change on Resource") => {
+            things.may_precede_start = true;
+            things.mention(&envelope["resources"]);
+        }
         ("aws.ec2" | "aws.elasticloadbalancing" | "aws.autoscaling", "AWS API Call via CloudTrail")
             if detail["errorCode"].is_null() =>
         {

@@ -136,3 +136,10 @@ def test_a_target_that_aws_refuses_to_deregister_keeps_no_other_in(w):
     with w.failing("DeregisterTargets", "InvalidTarget", lambda call: stuck.id in str(call.request)):
         w.sweep()
     assert group.ids == {stuck.id}
+
+
+def test_a_late_event_that_says_pending_registers_an_instance_that_runs(w):
+    group = w.group()
+    w.apply(binding())
+    w.emit(events.state_change(new := w.instance(), "pending"))
+    assert group.ids == {new.ip}

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+from harness import events
 from harness.world import binding, tcp
 
 
@@ -57,3 +58,13 @@ def test_a_rule_that_does_not_show_yet_is_not_left_behind_by_a_purge(w):
     assert w.sg.ingress
     w.sweep()
     assert w.sg.ingress == set()
+
+
+def test_an_instance_that_only_the_first_look_shows_pending_is_registered_by_its_event(w):
+    group = w.group()
+    w.apply(binding())
+    new = w.instance()
+    new.state = "pending"
+    w.gateway.after.append(lambda call: call.action == "DescribeInstances" and setattr(new, "state", "running"))
+    w.emit(events.state_change(new, "running"))
+    assert group.ids == {new.ip}
