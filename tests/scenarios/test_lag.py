@@ -1,9 +1,11 @@
 """AWS's reads lag behind its writes. What one run is wrongly shown must leak nothing."""
 
 from contextlib import contextmanager
+from copy import deepcopy
 
+import pytest
 from harness import events
-from harness.world import binding, tcp
+from harness.world import binding, ips, tcp
 
 
 @contextmanager
@@ -68,3 +70,19 @@ def test_an_instance_that_only_the_first_look_shows_pending_is_registered_by_its
     w.gateway.after.append(lambda call: call.action == "DescribeInstances" and setattr(new, "state", "running"))
     w.emit(events.state_change(new, "running"))
     assert group.ids == {new.ip}
+
+
+@pytest.mark.parametrize("shown", ["healthy", "unhealthy"])
+def test_draining_targets_count_for_the_brake_after_a_listing_that_shows_them_serving(w, shown):
+    group, fleet = w.group(), w.fleet(8)
+    w.apply(binding())
+    earlier = deepcopy(group.targets)
+    for instance in fleet[:4]:
+        instance.tags.clear()
+        earlier[instance.ip, 80].state = shown
+    w.sweep()
+    fleet[4].tags.clear()
+    with lagging(w, "DescribeTargetHealth", group, targets=earlier):
+        w.sweep()
+    w.sweep()
+    assert (group.ids, w.phase()) == (ips(fleet[4:]), "Held")

@@ -166,8 +166,12 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
                 Some(found) => {
                     let deselected = self.retire(&target, &mut holding, found, some_healthy);
                     holding.owners.iter().for_each(|owner| self.lingering.add(self.key, &target, owner));
-                    let since = earlier.get(&target).map_or(self.world.now, |earlier| earlier.since);
-                    self.ledger.deselected.extend(deselected.then(|| (target.clone(), Deselection { since, released: false })));
+                    let deselection =
+                        earlier.get(&target).copied().unwrap_or(Deselection { since: self.world.now, released: false });
+                    // One that was let go and still seems to serve may be draining behind a read that lags, and must go on counting.
+                    if deselected || (deselection.released && holding.leaving) {
+                        self.ledger.deselected.insert(target.clone(), deselection);
+                    }
                 }
             }
             self.show(&target, &holding, found);

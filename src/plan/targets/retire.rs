@@ -102,8 +102,8 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             let approved = parties
                 .iter()
                 .any(|party| self.world.directives.approved(party.name).is_some_and(|approved| approved.contains(&held)));
-            deselection.released = approved || measure.allows();
-            if deselection.released {
+            if approved || measure.allows() {
+                deselection.released = true;
                 let holding = self.ledger.targets.get(&target).cloned().unwrap_or_default();
                 let approval = if measure.allows() { "" } else { "; approved" };
                 self.deregister(parties[0], &target, found, false, format!("{}{approval}", why_deselected(&holding)));
