@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import median
 
+from harness.world import round_trips
+
 from . import workloads
-from .workloads import estate
+from .workloads import ROUND_TRIP, estate
 
 
 @dataclass
@@ -43,15 +45,6 @@ def _storage(spent):
         yield "  sqs: no calls"
 
 
-def _round_trips(calls):
-    registered = next(call for call in calls if call.action == "RegisterTargets")
-    trips, answered = 0, 0.0
-    for sent in sorted(call.time for call in calls if call.time <= registered.time):
-        if sent >= answered:  # Calls that overlap share one trip.
-            trips, answered = trips + 1, sent + workloads.ROUND_TRIP
-    return trips
-
-
 def _throttled(calls):
     """How many calls ELB's bucket of 40, refilled at 10 a second, would have refused."""
     tokens, last, refused = 40.0, 0.0, 0
@@ -63,10 +56,16 @@ def _throttled(calls):
 
 
 def join():
-    spent = workloads.join()
-    yield Figure("One instance joins 100, warm, with derived rules", len(spent.cloud), 5, "calls")
-    yield _actions(spent.cloud)
-    yield Figure("From its event to its registration", _round_trips(spent.calls), 6, "round trips")
+    for selector, event in (("tag", "state change"), ("Auto Scaling group", "launch")):
+        spent = workloads.join(selector, event)
+        yield Figure(f"One instance joins 100, by {selector}", len(spent.cloud), 5, "calls")
+        yield _actions(spent.cloud)
+        yield Figure(f"From its {event} event to its registration", round_trips(spent.calls, ROUND_TRIP), 6, "round trips")
+    yield "Not held to that budget, since they need a second listing beside the look-up that finds their binding:"
+    for selector in ("Auto Scaling group", "interface"):
+        spent = workloads.join(selector, "state change")
+        yield f"by {selector}, on a state change: {len(spent.cloud)} calls, {round_trips(spent.calls, ROUND_TRIP)} round trips"
+        yield f"  {_actions(spent.cloud)}"
 
 
 def unrelated():

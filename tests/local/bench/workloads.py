@@ -26,12 +26,24 @@ def _launch(w, group, count):
     return spent
 
 
-def join():
+def join(selector, event):
     with deployed() as w:
-        group, _ = w.group(), w.fleet(100)
-        w.apply(binding(use=DERIVED))
+        group, scaling = w.group(), w.aws.scaling_group("web")
+        members, launch = {
+            "tag": ({"instances": {"tags": {"role": "web"}}}, w.instance),
+            "Auto Scaling group": ({"autoScalingGroup": "web"}, lambda: scaling.add(w.instance())),
+            "interface": ({"interfaces": {"securityGroup": w.sg.id}}, w.instance),
+        }[selector]
+        for _ in range(100):
+            launch()
+        w.apply(binding(use=DERIVED, members=[members]))
         w.gateway.before.append(lambda call: time.sleep(ROUND_TRIP))
-        return _launch(w, group, 1)
+        new = launch()
+        spent = measure(
+            w, lambda: w.emit(events.scaled(scaling, new, "Launch") if event == "launch" else events.state_change(new))
+        )
+        assert new.ip in group.ids, "the new instance was not registered"
+        return spent
 
 
 def first_sync():
