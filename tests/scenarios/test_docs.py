@@ -151,6 +151,31 @@ def test_links_resolve(page):
             assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, link
 
 
+def layers():
+    """The modules in the architecture's order, each with its source."""
+    rows = re.findall(r"^\| (`.*?) \|", doc("architecture.md").split("## Modules")[1].split("##")[0], re.M)
+    files = lambda name: [*(PROJECT / "src").glob(f"{name}.rs"), *(PROJECT / "src").glob(f"{name}/**/*.rs")]
+    return {name: "".join(file.read_text() for file in files(name)) for name in re.findall(r"\w+", " ".join(rows))}
+
+
+def test_a_module_uses_only_those_before_it_in_the_architecture():
+    modules = layers()
+    assert set(modules) == set(re.findall(r"^mod (\w+);", (PROJECT / "src/lib.rs").read_text(), re.M))
+    for position, (name, source) in enumerate(modules.items()):
+        assert set(re.findall(r"crate::(\w+)", source)) <= set(list(modules)[: position + 1]), name
+
+
+def test_the_planner_has_no_clock_and_the_clouds_sdks_stay_in_one_module():
+    modules = layers()
+    assert not re.findall(r"\basync\b|::now\(|fastrand|std::(?:fs|env|io)\b", modules["plan"])
+    assert [name for name, source in modules.items() if re.search(r"aws_sdk_(ec2|elastic|autoscaling)", source)] == ["aws"]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(r"`([\w/]+\.rs)`", doc("architecture.md"))
+    assert names and [name for name in names if not (PROJECT / "src" / name).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in PAGES[0].read_text()] == []
 
