@@ -237,3 +237,19 @@ def test_a_rule_with_the_stacks_tag_is_revoked_even_if_its_record_was_lost(w):
     group.finish_draining()
     w.sweep()
     assert w.sg.ingress == {"tcp 81 10.0.0.0/8"}
+
+
+def test_a_listed_group_that_is_missing_keeps_no_former_peer_in_the_others(w):
+    doomed, [gone, staying] = w.aws.security_group(w.vpc), w.fleet(2, role="scraper")
+    peers = tcp(9100, {"instances": {"tags": {"role": "scraper"}}})
+    w.apply({"name": "web", "securityGroups": [w.sg.id, doomed.id], "ingress": [peers]})
+    del w.aws.security_groups[doomed.id]
+    w.aws.terminate(gone)
+    w.sweep()
+    assert (w.sg.ingress, list(w.problems())) == ({f"tcp 9100 {staying.ip}/32"}, ["SecurityGroupNotFound"])
+
+
+def test_a_mistyped_security_group_leaves_the_rules_in_the_one_it_replaced(w):
+    w.apply(rules(w, tcp(80)))
+    w.apply({"name": "web", "securityGroups": ["sg-0123"], "ingress": [tcp(80)]})
+    assert (w.sg.ingress, list(w.problems())) == ({"tcp 80 10.0.0.0/8"}, ["SecurityGroupNotFound"])

@@ -24,8 +24,16 @@ pub struct RuleIntent {
     /// Target groups for which nothing can be derived now, so that what was derived stays.
     pub suspended: BTreeSet<GroupKey>,
     pub ambiguous: bool,
+    pub group_missing: bool,
     pub unknown_peers: bool,
     pub watches: BTreeSet<String>,
+}
+
+impl RuleIntent {
+    /// Whether its rules may belong in a group that it could not name.
+    pub fn is_misplaced(&self) -> bool {
+        self.ambiguous || self.group_missing
+    }
 }
 
 pub struct Placement {
@@ -135,7 +143,7 @@ impl<'a> World<'a> {
                         let message = format!(
                             "{resource} does not exist in account {account}, {region}; correct the id, or give its `region` and `role`"
                         );
-                        intent.rules.ambiguous = true;
+                        intent.rules.group_missing = true;
                         intent.report.problem(Reason::SecurityGroupNotFound, message);
                         continue;
                     }

@@ -114,7 +114,8 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
 
     /// Rules that carry the stack's tag and no claim, as after the state table was emptied.
     pub(super) fn close_orphans(&self, plan: &mut Plan) {
-        let Some(by) = self.parties.iter().find(|party| party.enforces() && !party.uncertain && !party.rules.ambiguous) else {
+        let Some(by) = self.parties.iter().find(|party| party.enforces() && !party.uncertain && !party.rules.is_misplaced())
+        else {
             return;
         };
         let unknowable = self.intents.iter().any(|intent| intent.stance == Stance::Invalid && intent.binding.is_none());
@@ -122,10 +123,9 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
         for rule in self.live.keys().filter(|rule| !claimed.contains(rule)) {
             let Some(live) = self.owned(rule).filter(|_| self.wanters(rule).next().is_none()) else { continue };
             plan.doubts.rules.insert((self.id.clone(), rule.clone()));
-            let ambiguous = self
-                .intents
-                .iter()
-                .any(|intent| intent.rules.ambiguous && intent.binding.is_some_and(|binding| may_want(binding, self.id, rule)));
+            let ambiguous = self.intents.iter().any(|intent| {
+                intent.rules.is_misplaced() && intent.binding.is_some_and(|binding| may_want(binding, self.id, rule))
+            });
             if !unknowable && !ambiguous && !self.may_be_wanted(rule, by) {
                 let opens_here = |step: &Step| {
                     step.resource == self.resource()

@@ -57,8 +57,9 @@ impl<'p, 'a> Retention<'p, 'a> {
         retention
     }
 
+    /// A listed group that is missing may be a mistyped name for this one, unless this one is listed too.
     pub fn keeps_everything(&self) -> bool {
-        self.party.uncertain || self.party.rules.ambiguous
+        self.party.uncertain || self.party.rules.ambiguous || (self.party.rules.group_missing && self.current.is_none())
     }
 
     /// The members to remember for the next run.
