@@ -253,3 +253,9 @@ def test_a_mistyped_security_group_leaves_the_rules_in_the_one_it_replaced(w):
     w.apply(rules(w, tcp(80)))
     w.apply({"name": "web", "securityGroups": ["sg-0123"], "ingress": [tcp(80)]})
     assert (w.sg.ingress, list(w.problems())) == ({"tcp 80 10.0.0.0/8"}, ["SecurityGroupNotFound"])
+
+
+def test_a_plan_says_that_clients_alone_opens_nothing(w):
+    w.group(balancer=w.nlb), w.fleet(1)
+    assert "openPorts" in w.cli("plan", w.file(binding(use={"clients": "10.0.0.0/8"}))).stdout
+    assert "openPorts" not in w.cli("plan", w.file(binding(use={"clients": "10.0.0.0/8", "openPorts": True}))).stdout

@@ -60,6 +60,9 @@ impl<'a> World<'a> {
                     None
                 }
             };
+            if entry.clients.is_some() && !entry.open_ports {
+                intent.report.notes.push(format!("`clients` does nothing for {resource} without `openPorts: true`"));
+            }
             let arn = group.as_ref().and_then(|group| group.balancer.as_ref());
             let balancer = arn.and_then(|arn| {
                 intent.knows(format_args!("the load balancer of {resource}"), self.view.balancer(&scope, arn))?.as_ref()
