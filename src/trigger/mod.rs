@@ -6,7 +6,7 @@ mod message;
 pub use event::Things;
 pub use message::Message;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::ids::Name;
 use crate::status::Cause;
@@ -20,6 +20,8 @@ pub enum PayloadError {
     Unknown,
     #[error("the payload is not a valid {0}: {1}")]
     Malformed(&'static str, serde_json::Error),
+    #[error("the payload has the key `{0}`; write `dryRun`")]
+    Misspelt(String),
 }
 
 #[derive(Debug, Default)]
@@ -82,12 +84,16 @@ fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
     single(&serde_json::from_str(body).map_err(|error| PayloadError::Malformed("JSON text", error))?)
 }
 
+/// Events may have any keys, but a misspelt `dryRun` must not start a real run.
 fn is_dry(payload: &Value) -> Result<bool, PayloadError> {
+    let is_misspelt = |key: &&String| *key != "dryRun" && key.replace(['-', '_'], "").eq_ignore_ascii_case("dryrun");
+    if let Some(key) = payload.as_object().into_iter().flat_map(Map::keys).find(is_misspelt) {
+        return Err(PayloadError::Misspelt(key.clone()));
+    }
     Ok(Option::deserialize(&payload["dryRun"]).map_err(|error| PayloadError::Malformed("dryRun", error))?.unwrap_or(false))
 }
 
 fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
-    /// A misspelt `dryRun` must not start a real run.
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Manual {
@@ -136,7 +142,13 @@ mod tests {
 
     #[test]
     fn a_misspelt_dry_run_is_refused_and_not_run_for_real() {
-        for payload in [json!({"reconcile": "all", "dryrun": true}), json!({"reconcile": "all", "dryRun": "yes"})] {
+        let payloads = [
+            json!({"reconcile": "all", "dryrun": true}),
+            json!({"reconcile": "all", "dryRun": "yes"}),
+            json!({"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}, "dry_run": true}),
+            json!({"Records": [], "DryRun": true}),
+        ];
+        for payload in payloads {
             assert!(parse(&payload).is_err(), "{payload}");
         }
     }
