@@ -9,13 +9,13 @@ use super::error::ToolError;
 use super::output::{self, Output, PLAIN, Text, count};
 use super::render;
 use super::stack::Stack;
-use crate::binding::{Binding, Document, OnDelete, read_all, read_stored};
-use crate::ids::Name;
+use crate::binding::{Document, OnDelete, read_all, read_stored};
+use crate::ids::{GroupKey, Name};
 use crate::plan::Stance;
 use crate::settings::Parameters;
-use crate::state::{Directive, Memory};
+use crate::state::{Directive, GroupLedger, Memory, Route};
 use crate::status::{Phase, Status};
-use crate::store::{Items, ONLY, Store};
+use crate::store::{Items, ONLY, Store, Stored};
 use crate::time::Timestamp;
 
 pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
@@ -106,11 +106,7 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
     let last_valid = stack.spec(name).await?.into_iter().chain(memory.last_valid).find_map(|text| read_stored(name, &text).ok());
     let parameters: Parameters = stack.check(stack.store.read(ONLY).await)?.unwrap_or_default();
     let removes = Stance::once_deleted(last_valid.as_ref(), parameters.access, purging || memory.purging) == Stance::Purge;
-    let created: Vec<_> = last_valid
-        .iter()
-        .flat_map(Binding::target_groups)
-        .filter_map(|entry| Some(entry.create.as_ref()?.name.as_str()))
-        .collect();
+    let created = stack.check(created_groups(&stack.store, name).await)?;
 
     let mut text = render::holdings(&status, &created, removes);
     if removes && status.phase == Phase::Paused {
@@ -131,4 +127,14 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
         &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),
         || text,
     )?)
+}
+
+/// By the ledgers, which also know the groups that the document no longer declares.
+async fn created_groups(store: &impl Store, name: &Name) -> Stored<Vec<GroupKey>> {
+    let mut created = Vec::new();
+    for key in store.read::<Route>(name).await?.unwrap_or_default().groups.into_keys() {
+        let creator = store.read::<GroupLedger>(&key).await?.and_then(|ledger| ledger.creator);
+        created.extend(creator.is_some_and(|creator| creator.binding == *name).then_some(key));
+    }
+    Ok(created)
 }

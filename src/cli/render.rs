@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 
 use super::output::{BOLD, GREEN, PLAIN, RED, Text, YELLOW, count};
+use crate::ids::GroupKey;
 use crate::plan::Explanation;
 use crate::reconcile::Answer;
 use crate::snapshot::Health;
@@ -223,7 +224,7 @@ pub fn status(status: &Status) -> Text {
 }
 
 /// What deleting the binding leaves or removes.
-pub fn holdings(status: &Status, created: &[&str], removes: bool) -> Text {
+pub fn holdings(status: &Status, created: &[GroupKey], removes: bool) -> Text {
     let (heading, style) = if removes {
         ("removes, without a brake, what no other binding claims of", RED)
     } else {
@@ -245,7 +246,7 @@ pub fn holdings(status: &Status, created: &[&str], removes: bool) -> Text {
         .iter()
         .filter(|rule| rule.owned)
         .for_each(|rule| text.line(style, format_args!("  {} in security group {}", rule.rule, rule.group)));
-    for name in created {
+    for name in created.iter().map(GroupKey::name) {
         text.line(style, format_args!("  target group {name}{}", if removes { ", once no listener uses it" } else { "" }));
     }
     text

@@ -1,5 +1,7 @@
 """Bindings that leave the table, and a state table that is lost."""
 
+import re
+
 import pytest
 from harness.world import accepted, binding, ips, tcp
 
@@ -199,3 +201,13 @@ def test_a_binding_stored_again_while_a_run_finds_it_missing_keeps_what_it_owns(
     w.gateway.after.append(store_again)
     with w.no_writes():
         assert w.stack.invoke({"reconcile": ["web"]}).result["bindings"][0]["phase"] == "Ready"
+
+
+def test_delete_announces_every_group_that_the_purge_will_delete(w):
+    w.group("theirs"), w.fleet(1)
+    w.apply(creating(w))
+    groups = [{"create": {"name": name, "protocol": "TCP", "port": 80, "vpc": w.vpc.id}} for name in ("renamed", "theirs")]
+    w.apply(binding(targetGroups=groups))
+    announced = re.findall(r"target group (\S+), once no listener", w.cli("delete", "web", "--purge", "--yes").stdout)
+    w.settle()
+    assert (announced, [group.name for group in w.aws.target_groups.values()]) == (["renamed", "web"], ["theirs"])
