@@ -9,7 +9,7 @@ use super::leases::Leased;
 
 use super::roster::{Roster, SetAside};
 use crate::cloud::Cloud;
-use crate::ids::{InstanceId, Name, Resource};
+use crate::ids::{InstanceId, Name, Resource, Scope};
 use crate::observe::observe;
 use crate::plan::{Explanation, Input, Plan, Subject, explain, plan};
 use crate::snapshot::{Needs, Snapshot, View};
@@ -90,13 +90,13 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     /// Returns whether anything was learnt. Each branch only adds to what is known or leased, so this ends.
     async fn settle_a_doubt(&mut self, plan: &Plan) -> Stored<bool> {
         let doubts = &plan.doubts;
+        let (sharers, unread) = self.bindings_of(&doubts.instances);
         let (mut partners, mut elsewhere) = (doubts.partners.clone(), BTreeSet::new());
-        for (scope, id) in &doubts.instances {
-            let things = Things::instance_in(self.context.settings.place(scope), id);
-            let names = self.context.catalog.concerned(&things, &self.context.settings, &View::new(&self.snapshot));
+        // An instance that has not been read would seem to concern every binding.
+        for (id, names) in sharers.into_iter().filter(|_| unread.is_empty()) {
             self.roster.keep_together(&names);
-            elsewhere.extend(names.iter().any(|name| self.roster.set_aside.is_waiting(name)).then(|| id.clone()));
-            partners.extend(names.into_iter().cloned());
+            elsewhere.extend(names.iter().any(|name| self.roster.set_aside.is_waiting(name)).then_some(id));
+            partners.extend(names);
         }
         let reach = plan.bindings.iter().map(|(name, binding)| (name, &binding.route)).collect();
         if self.enlist(&partners, &reach).await? {
@@ -104,6 +104,8 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         }
         if !doubts.needs.is_empty() {
             self.observe(&doubts.needs).await;
+        } else if !unread.is_empty() {
+            self.observe(&unread).await;
         } else if !doubts.slow.is_empty() && !self.is_patient() {
             self.roster.set_aside.slow.extend(self.context.catalog.with_sharers(&doubts.slow, &self.context.settings));
             self.dismiss();
@@ -118,6 +120,16 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             return self.load_bystanders(doubts).await;
         }
         Ok(true)
+    }
+
+    /// The bindings that may have each instance, and what must be read to tell.
+    fn bindings_of(&self, instances: &BTreeSet<(Scope, InstanceId)>) -> (Vec<(InstanceId, BTreeSet<Name>)>, Needs) {
+        let (Reconciler { catalog, settings, .. }, view) = (&*self.context, View::new(&self.snapshot));
+        let concerned = |(scope, id): &(Scope, InstanceId)| {
+            let names = catalog.concerned(&Things::instance_in(settings.place(scope), id), settings, &view);
+            (id.clone(), names.into_iter().cloned().collect())
+        };
+        (instances.iter().map(concerned).collect(), view.take_needs())
     }
 
     /// Returns whether the roster or its leases changed.

@@ -80,9 +80,9 @@ impl Roster {
     }
 
     /// Bindings that wait on one instance can only decide together, and a nameserver that stays silent would part them at every sweep.
-    pub fn keep_together(&mut self, names: &BTreeSet<&Name>) {
-        if names.iter().any(|name| self.set_aside.slow.contains(*name)) {
-            self.set_aside.slow.extend(names.iter().copied().cloned());
+    pub fn keep_together(&mut self, names: &BTreeSet<Name>) {
+        if names.iter().any(|name| self.set_aside.slow.contains(name)) {
+            self.set_aside.slow.extend(names.iter().cloned());
         }
     }
 
