@@ -113,7 +113,7 @@ impl<'a> World<'a> {
         let step = |op, reason| Step::new(creator.name, resource.clone(), scope, op, reason);
         match ours {
             Err(fault) => {
-                plan.report(creator).retry = true;
+                plan.report(creator).try_again();
                 plan.report(creator).problem_of(Reason::LookupFailed, &resource, format!("{fault}; lbsync will look again"));
             }
             Ok(None) if may_lag(ledger.creator.as_ref().and_then(|creator| creator.sent), self.now) => {}

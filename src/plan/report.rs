@@ -19,13 +19,27 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
     pub hooks_done: BTreeSet<HookWait>,
-    /// Whether trying again soon could help.
-    pub retry: bool,
+    pub retry: Retry,
+
     pub out_of_time: bool,
     pub slow_dns: bool,
 }
 
+/// Whether trying again before the next sweep could help.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Retry {
+    #[default]
+    No,
+    BackingOff,
+    /// An instance is still at a hook that was to be completed.
+    AtHook,
+}
+
 impl Report {
+    pub fn try_again(&mut self) {
+        self.retry = self.retry.max(Retry::BackingOff);
+    }
+
     pub fn problem(&mut self, reason: Reason, message: String) {
         self.problems.entry((reason, message)).or_default();
     }

@@ -236,3 +236,20 @@ def test_an_instance_that_cycles_through_the_warm_pool_is_released_each_time(w, 
         group.finish_draining()
         w.follow_up()
     assert [hook for hook, *_ in scaling.completed] == ["drain", "ready"] * 2
+
+
+@pytest.mark.parametrize(("action", "failures"), [("CompleteLifecycleAction", 4), ("DescribeAutoScalingGroups", 1)])
+def test_a_failure_late_in_a_hooks_wait_is_followed_up_soon(w, scaling, action, failures):
+    group = w.group()
+    group.first_state = "initial"
+    w.apply(binding(**HOOKED))
+    launch(w, scaling)
+    for _ in range(6):
+        w.follow_up()
+    group.pass_health_checks()
+    with w.failing(action, "ResourceContention"):
+        for _ in range(failures):
+            w.follow_up()
+            assert scaling.completed == [] and min(delays(w)) <= 15
+    w.follow_up()
+    assert len(scaling.completed) == 1

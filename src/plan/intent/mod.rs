@@ -141,7 +141,8 @@ impl<'a> Intent<'a> {
     }
 
     pub fn lookup_failed(&mut self, what: impl Display, why: &str) {
-        (self.uncertain, self.report.retry) = (true, true);
+        self.uncertain = true;
+        self.report.try_again();
         self.report.problem_of(Reason::LookupFailed, what, why.into());
     }
 }

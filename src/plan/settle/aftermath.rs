@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::fault::FaultKind;
 use crate::ids::{GroupKey, Resource};
-use crate::plan::report::Report;
+use crate::plan::report::{Report, Retry};
 use crate::plan::{Applied, Input, Op, Step, StepResult, access, created, intent};
 use crate::snapshot::Health;
 use crate::status::{Reason, RuleStatus, TargetStatus, WaitReason};
@@ -16,7 +16,7 @@ pub fn note(input: Input<'_>, report: &mut Report, step: &Step, result: &StepRes
         StepResult::Done | StepResult::Needless => return note_success(report, step, applied),
         StepResult::Skipped => return,
         StepResult::NotOwned => {
-            report.retry = true;
+            report.try_again();
             return report.problem(Reason::NotOwned, created::not_owned(resource.label()));
         }
         StepResult::ZoneUnknown => {
@@ -26,6 +26,7 @@ pub fn note(input: Input<'_>, report: &mut Report, step: &Step, result: &StepRes
         StepResult::Failed(fault) => fault,
     };
     report.out_of_time |= fault.kind == FaultKind::OutOfTime;
+
     let (reason, cure) = match (fault.kind, &step.op) {
         (FaultKind::OutOfTime, _) => return report.wait(WaitReason::NextRun, resource.label(), subject),
         (FaultKind::InUse, _) => return report.wait(WaitReason::Listener, resource.label(), subject),
@@ -43,14 +44,18 @@ pub fn note(input: Input<'_>, report: &mut Report, step: &Step, result: &StepRes
         (FaultKind::Refused | FaultKind::Zone(_), Op::Register { .. }) => {
             (Reason::TargetRefused, "correct the member or the selector; lbsync will try again".into())
         }
-        (FaultKind::Refused | FaultKind::NoSuchGroup, Op::Authorize { .. }) => (Reason::RuleRefused, "correct the rule".into()),
+        (FaultKind::Refused, Op::Authorize { .. }) => (Reason::RuleRefused, "correct the rule".into()),
         (
             FaultKind::Refused | FaultKind::Quota,
             Op::CreateGroup { .. } | Op::SetHealthCheck { .. } | Op::SetAttributes(_) | Op::TagGroup(_),
         ) => (Reason::WriteFailed, "correct `create`".into()),
         _ => (Reason::WriteFailed, "lbsync will try again".into()),
     };
-    report.retry |= matches!(reason, Reason::TargetRefused | Reason::WriteFailed | Reason::TargetGroupNotFound);
+    if matches!(step.op, Op::CompleteHook(_)) {
+        report.retry = Retry::AtHook;
+    } else if matches!(reason, Reason::TargetRefused | Reason::WriteFailed | Reason::TargetGroupNotFound) {
+        report.try_again();
+    }
     report.problem_of(reason, subject, format!("{resource} did not take the change ({fault}); {cure}"));
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::contest;
 use crate::ids::{Name, Resource};
+use crate::plan::report::Retry;
 use crate::plan::{BindingPlan, Input, Stance, Step, Subject};
 use crate::state::{Directive, Ledgers, Memory, Record, Route};
 use crate::status::{Cause, Change, Phase, Status, WaitReason};
@@ -66,12 +67,14 @@ impl Concluder<'_> {
 
         self.prune(&named, &mut memory, &mut route);
         let status = self.status(stance, &mut report, &route, if applied { &[] } else { &changes });
-        let waiting = !status.waits.is_empty() || report.retry;
+        let waiting = !status.waits.is_empty() || report.retry != Retry::No;
         let idle = previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
-        let attempts = if waiting && (changes.is_empty() || !applied) { idle.min(20) } else { 0 };
+        let at_hook = report.retry == Retry::AtHook
+            || status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
+        // Waiting at a hook must not use up the short delays, which a failed look-up in the middle of it will need.
+        let attempts = if waiting && !at_hook && (changes.is_empty() || !applied) { idle.min(20) } else { 0 };
 
         let sweep = self.input.settings.parameters.sweep();
-        let at_hook = status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
         let resumption = self.paused_until().map(|until| until.since(now) + Duration::from_secs(1)).filter(|rest| *rest <= sweep);
         let next_looks = [
             (at_hook && stance != Stance::Observe).then_some(HOOK_FOLLOW_UP),

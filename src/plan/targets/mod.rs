@@ -115,7 +115,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
             self.ledger.arn = None;
             // No event announces lbsync's own calls, so whoever names the new group with `use` must look again.
             for party in self.parties.iter().filter(|party| party.entries(self.key).any(|entry| entry.group.is_none())) {
-                self.plan.report(party).retry = true;
+                self.plan.report(party).try_again();
             }
         }
     }
