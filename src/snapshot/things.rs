@@ -128,6 +128,13 @@ pub struct Registration {
     pub detail: Option<String>,
 }
 
+impl Registration {
+    /// ELB also calls a target `unavailable` while its own checks are failing, and that passes.
+    pub fn is_never_checked(&self) -> bool {
+        self.health == Health::Unavailable && !self.detail.as_ref().is_some_and(|detail| detail.starts_with("Elb.InternalError"))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {

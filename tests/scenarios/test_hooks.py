@@ -1,7 +1,7 @@
 """Lifecycle hooks, and the follow-ups that do their waiting."""
 
 import pytest
-from harness import events
+from harness import elasticloadbalancing, events
 from harness.world import accepted, binding
 
 HOOKED = {"members": [{"autoScalingGroup": "web"}], "lifecycleHooks": {"launch": "ready", "terminate": "drain"}}
@@ -253,3 +253,13 @@ def test_a_failure_late_in_a_hooks_wait_is_followed_up_soon(w, scaling, action, 
             assert scaling.completed == [] and min(delays(w)) <= 15
     w.follow_up()
     assert len(scaling.completed) == 1
+
+
+@pytest.mark.parametrize(("reason", "completions"), [("Elb.InternalError", 0), ("Target.HealthCheckDisabled", 1)])
+def test_a_launch_waits_out_an_error_of_the_load_balancers_own(w, scaling, monkeypatch, reason, completions):
+    monkeypatch.setitem(elasticloadbalancing._REASONS, "unavailable", reason)
+    w.group().first_state = "unavailable"
+    w.apply(binding(**HOOKED))
+    launch(w, scaling)
+    w.follow_up()
+    assert len(scaling.completed) == completions

@@ -18,13 +18,9 @@ pub fn not_yet_healthy<'a>(world: &World<'a>, intents: &[Intent<'a>]) -> BTreeSe
             let unfit = entry.unfit.iter().filter(|_| entry.balancer.is_some());
             unready.extend(unfit.filter_map(|position| Some(&intent.members[*position].instance?.id)));
             for (target, want) in &entry.wanted {
-                let health = live.and_then(|live| live.get(target)).map(|found| found.health);
-                let ready = match health {
-                    Some(Health::Healthy | Health::Unavailable) => true,
-                    Some(Health::Draining | Health::Unregistered) | None => {
-                        !want.reachable && want.placing.is_some() && intent.enforces()
-                    }
-                    Some(Health::Initial | Health::Unhealthy | Health::Unused) => !want.reachable,
+                let ready = match live.and_then(|live| live.get(target)).filter(|found| found.health != Health::Draining) {
+                    Some(found) => found.health == Health::Healthy || found.is_never_checked() || !want.reachable,
+                    None => !want.reachable && want.placing.is_some() && intent.enforces(),
                 };
                 unready.extend(intent.members[want.member].instance.filter(|_| !ready).map(|instance| &instance.id));
             }
