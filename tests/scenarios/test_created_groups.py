@@ -72,3 +72,9 @@ def test_a_binding_that_is_only_observed_removes_nothing_when_it_is_deleted(w):
         w.remove("web")
         w.sweep()
     assert accepted(made) == []
+
+
+def test_the_binding_that_loses_a_name_registers_nothing_in_the_winners_group(w):
+    [ours], _ = w.fleet(1), w.fleet(1, role="other")
+    w.apply(creating(w, "one"), creating(w, "two") | {"members": [{"instances": {"tags": {"role": "other"}}}]})
+    assert (only_group(w).ids, list(w.problems("two"))) == ({ours.ip}, ["NotOwned"])

@@ -7,10 +7,14 @@ use super::zones::{Placing, note_zone};
 use super::{Intent, Member};
 use crate::binding::{Binding, GroupEntry, TargetType};
 use crate::fault::Fault;
-use crate::ids::{GroupKey, Resource, Scope, Target, TargetId};
+use crate::ids::{GroupKey, Name, Resource, Scope, Target, TargetId};
 use crate::plan::World;
+use crate::plan::created::not_owned;
 use crate::snapshot::{Balancer, TargetGroup, Targets};
 use crate::status::Reason;
+
+/// Who creates each missing group in this run: the first binding that declares it.
+pub type Creators<'a> = BTreeMap<GroupKey, &'a Name>;
 
 /// One entry of a binding's `targetGroups`.
 pub struct GroupIntent<'a> {
@@ -36,13 +40,19 @@ pub struct Want {
 }
 
 impl<'a> World<'a> {
-    pub fn find_groups(&self, intent: &mut Intent<'a>, binding: &'a Binding) {
+    pub fn find_groups(&self, intent: &mut Intent<'a>, binding: &'a Binding, creators: &mut Creators<'a>) {
         for entry in binding.target_groups() {
             let (key, scope) = (self.settings.group_key(entry), entry.scope());
             let resource = Resource::TargetGroup(key.clone());
             let found = intent.knows(&resource, self.view.target_group(&scope, key.name()));
             let group = match (found, &entry.create) {
                 (None, _) => None,
+                (Some(None), Some(new))
+                    if intent.enforces() && *creators.entry(key.clone()).or_insert(intent.name) != intent.name =>
+                {
+                    intent.report.problem(Reason::NotOwned, not_owned(&new.name));
+                    None
+                }
                 (Some(found), Some(new)) => self.created_group(intent, &scope, new, found.as_ref()),
                 (Some(Some(group)), None) if group.target_type.is_none() => {
                     let message =

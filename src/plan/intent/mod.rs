@@ -16,6 +16,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use groups::Creators;
 pub use groups::{GroupIntent, Want};
 pub use members::Member;
 use placement::RuleIntent;
@@ -150,8 +151,9 @@ impl<'a> Intent<'a> {
 /// The intents of the active bindings, then those of the bystanders.
 pub fn gather<'a>(world: &World<'a>, pretend: bool, plan: &mut Plan) -> Vec<Intent<'a>> {
     let (active, bystanders): (Vec<_>, Vec<_>) = world.subjects.iter().partition(|(_, subject)| subject.active);
+    let mut creators = Creators::new();
     let mut intents: Vec<_> =
-        active.into_iter().map(|(name, subject)| of_active(world, blank(world, name, subject, pretend))).collect();
+        active.into_iter().map(|(name, subject)| of_active(world, blank(world, name, subject, pretend), &mut creators)).collect();
     for intent in &mut intents {
         opening::open_plan(world, intent, plan);
     }
@@ -185,10 +187,10 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
     }
 }
 
-fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>) -> Intent<'a> {
+fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>, creators: &mut Creators<'a>) -> Intent<'a> {
     if let Some(binding) = intent.binding {
         ask_for_scaling_groups(world, intent.subject, binding);
-        world.find_groups(&mut intent, binding);
+        world.find_groups(&mut intent, binding, creators);
         select_members(world, &mut intent, binding.members().iter());
         world.want_targets(&mut intent);
         world.place_rules(&mut intent, binding);
@@ -225,7 +227,7 @@ fn of_bystander<'a>(world: &World<'a>, mut intent: Intent<'a>, in_play: &BTreeSe
         world.place_rules(&mut intent, binding);
         intent.rules.placements.retain(|id, _| in_play.contains(id));
         if !intent.rules.placements.is_empty() {
-            world.find_groups(&mut intent, binding);
+            world.find_groups(&mut intent, binding, &mut Creators::new());
             world.want_rules(&mut intent, binding);
         }
     }
