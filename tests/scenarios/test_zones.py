@@ -120,3 +120,18 @@ def test_a_zone_is_active_once_the_balancer_is_enabled_in_it(w):
     w.emit(events.api_call("elasticloadbalancing", "SetSubnets", {"loadBalancerArn": w.alb.arn}))
     status = w.json("status", "web")
     assert (status["zones"], status["phase"]) == ({"web": {"us-east-1c": "Active"}}, "Ready")
+
+
+def test_a_zone_given_for_an_address_counts_whichever_selector_comes_first(w):
+    group = w.group()
+    members = [{"addresses": "10.9.0.5"}, {"addresses": {"ip": "10.9.0.5", "zone": "us-east-1a"}}]
+    w.apply(binding(members=members, use={"zone": "member"}))
+    assert (group.zones, w.problems()) == ({"10.9.0.5": "us-east-1a"}, {})
+
+
+def test_a_draining_target_that_cannot_be_put_back_for_lack_of_a_zone_is_a_problem(w):
+    group = w.group()
+    group.add("10.9.0.5", zone="us-east-1a")
+    group.targets["10.9.0.5", 80].state = "draining"
+    w.apply(binding(members=[{"addresses": "10.9.0.5"}], use={"zone": "member"}))
+    assert list(w.problems()) == ["ZoneUnknown"]

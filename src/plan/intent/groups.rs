@@ -84,11 +84,14 @@ impl<'a> World<'a> {
     pub fn want_targets(&self, intent: &mut Intent<'a>) {
         let families = intent.families();
         let (members, mut entries) = (std::mem::take(&mut intent.members), std::mem::take(&mut intent.groups));
+        let mut wanted: Vec<_> = members.iter().enumerate().filter(|(_, member)| member.out.is_none()).collect();
+        // Of two members with one address, the first speaks for it, and that should be one whose zone is known.
+        wanted.sort_by_key(|(_, member)| member.zone.is_none());
         for entry in &mut entries {
             let Some(group) = entry.group.clone() else { continue };
             let (name, ports) = (entry.key.name().to_owned(), entry.entry.ports(group.port));
             intent.report.zones.entry(name.clone()).or_default();
-            for (position, member) in members.iter().enumerate().filter(|(_, member)| member.out.is_none()) {
+            for &(position, member) in &wanted {
                 let id = match target_id(&group, member) {
                     Ok(id) => id,
                     // An address of the other family is meant for another of the binding's groups.
@@ -103,13 +106,16 @@ impl<'a> World<'a> {
                         continue;
                     }
                 };
+                let targets = ports.iter().map(|port| Target { id: id.clone(), port: *port });
+                if targets.clone().all(|target| entry.wanted.contains_key(&target)) {
+                    continue;
+                }
                 let placing = self.place_or_report(intent, entry, &group, member, &id);
                 let reachable =
                     placing.as_ref().is_none_or(|placing| note_zone(intent, entry, placing)) && group.balancer.is_some();
-                for port in &ports {
-                    let want = || Want { member: position, placing: placing.clone(), reachable };
-                    entry.wanted.entry(Target { id: id.clone(), port: *port }).or_insert_with(want);
-                }
+                entry
+                    .wanted
+                    .extend(targets.map(|target| (target, Want { member: position, placing: placing.clone(), reachable })));
             }
         }
         (intent.members, intent.groups) = (members, entries);

@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::ids::{Family, GroupKey, MemberId, Scope, Target, TargetId, Zone};
 use crate::plan::World;
 use crate::rule::Cidr;
-use crate::snapshot::TargetGroup;
+use crate::snapshot::{Health, TargetGroup};
 use crate::status::{Reason, ZoneState};
 
 pub const ALL_ZONES: &str = "all";
@@ -69,9 +69,8 @@ impl<'a> World<'a> {
         let name = entry.key.name();
         let registered = || {
             let live = self.live_targets(&entry.key, &entry.scope);
-            live.is_ok_and(|live| {
-                entry.entry.ports(group.port).into_iter().all(|port| live.contains_key(&Target { id: id.clone(), port }))
-            })
+            let serves = |port| live.ok()?.get(&Target { id: id.clone(), port }).filter(|found| found.health != Health::Draining);
+            entry.entry.ports(group.port).into_iter().all(|port| serves(port).is_some())
         };
         match unplaced {
             Unplaced::Unread(fault) => intent.note_failure(format_args!("the zones of target group {name}"), fault),
