@@ -71,7 +71,7 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
         view.take_needs()
     }
 
-    /// Stores what the triggers say that a later look could not find out.
+    /// Stores what the triggers say that a later look could not find out, and drops what they end.
     async fn note(&self, triggers: &[Trigger], agenda: &Agenda) -> Stored<()> {
         let now = self.cloud.now();
         let notes = triggers.iter().filter(|_| !agenda.dry_run).map(async |trigger| match &trigger.concern {
@@ -79,6 +79,7 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             Concern::Queued(Message::FollowUp { bindings, token }) => {
                 follow_up::arrive(&self.store, bindings.keys(), *token).await
             }
+            Concern::Sweep => self.store.drop_expired_directives(now).await,
             _ => Ok(()),
         });
         try_join_all(notes).await.map(drop)

@@ -18,14 +18,24 @@ pub enum Directive {
     SpotWarning { instance: InstanceId, until: Timestamp },
 }
 
+const PAUSE: &str = "pause";
+const APPROVE: &str = "approve";
+const PURGE: &str = "purge";
+const DRAIN: &str = "drain";
+const SPOT: &str = "spot";
+
+fn key(kind: &str, subject: &str) -> String {
+    format!("{kind}/{subject}")
+}
+
 impl Directive {
     pub fn key(&self) -> String {
         match self {
-            Self::Pause { binding, .. } => format!("pause/{binding}"),
-            Self::Approve { binding, .. } => format!("approve/{binding}"),
-            Self::Purge { binding, .. } => format!("purge/{binding}"),
-            Self::Drain { instance } => format!("drain/{instance}"),
-            Self::SpotWarning { instance, .. } => format!("spot/{instance}"),
+            Self::Pause { binding, .. } => key(PAUSE, binding),
+            Self::Approve { binding, .. } => key(APPROVE, binding),
+            Self::Purge { binding, .. } => key(PURGE, binding),
+            Self::Drain { instance } => key(DRAIN, instance),
+            Self::SpotWarning { instance, .. } => key(SPOT, instance),
         }
     }
 
@@ -46,27 +56,31 @@ pub struct Directives(pub BTreeMap<String, Directive>);
 
 impl Directives {
     fn get(&self, kind: &str, subject: &str) -> Option<&Directive> {
-        if self.0.is_empty() { None } else { self.0.get(&format!("{kind}/{subject}")) }
+        if self.0.is_empty() { None } else { self.0.get(&key(kind, subject)) }
     }
 
     pub fn pause(&self, binding: &Name) -> Option<&Directive> {
-        self.get("pause", binding)
+        self.get(PAUSE, binding)
     }
 
     pub fn purge(&self, binding: &Name) -> Option<&Directive> {
-        self.get("purge", binding)
+        self.get(PURGE, binding)
     }
 
     pub fn drain(&self, instance: &InstanceId) -> Option<&Directive> {
-        self.get("drain", instance)
+        self.get(DRAIN, instance)
+    }
+
+    pub fn drained(&self) -> impl Iterator<Item = &InstanceId> {
+        self.0.values().filter_map(|directive| if let Directive::Drain { instance } = directive { Some(instance) } else { None })
     }
 
     pub fn spot_warning(&self, instance: &InstanceId) -> Option<&Directive> {
-        self.get("spot", instance)
+        self.get(SPOT, instance)
     }
 
     pub fn approved(&self, binding: &Name) -> Option<&BTreeSet<Held>> {
-        match self.get("approve", binding)? {
+        match self.get(APPROVE, binding)? {
             Directive::Approve { held, .. } => Some(held),
             _ => None,
         }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 pub use dynamo::Dynamo;
+use futures::future::try_join_all;
 pub use queue::Queue;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -106,7 +107,17 @@ partitions! {
     Parameters => "parameters",
     Record => "status",
     Route => "route",
-    RuleLedger => "rules",
+
+}
+
+impl Item for RuleLedger {
+    const PARTITION: &str = "rules";
+
+    /// With no claim left, no run comes back to it once the rules that it disowns have stopped showing their tags.
+    fn expires(&self) -> Option<Timestamp> {
+        let last = self.disowned.values().max().filter(|last| self.claims.is_empty() && **last != Timestamp::NEVER)?;
+        Some(*last + Duration::from_hours(1))
+    }
 }
 
 impl Item for Chain {
@@ -186,6 +197,14 @@ pub trait Items: Store {
     async fn directives(&self, now: Timestamp) -> Stored<Directives> {
         let all = self.read_all::<Directive>().await?.into_values();
         Ok(Directives(all.filter(|directive| now < directive.until()).map(|directive| (directive.key(), directive)).collect()))
+    }
+
+    /// Every run reads all the directives, and a Spot fleet leaves many behind.
+    async fn drop_expired_directives(&self, now: Timestamp) -> Stored<()> {
+        let all = self.read_all::<Directive>().await?;
+        try_join_all(all.values().filter(|directive| directive.until() <= now).map(|directive| self.spend(directive)))
+            .await
+            .map(drop)
     }
 
     async fn direct(&self, directive: &Directive) -> Stored<()> {

@@ -211,3 +211,12 @@ def test_delete_announces_every_group_that_the_purge_will_delete(w):
     announced = re.findall(r"target group (\S+), once no listener", w.cli("delete", "web", "--purge", "--yes").stdout)
     w.settle()
     assert (announced, [group.name for group in w.aws.target_groups.values()]) == (["renamed", "web"], ["theirs"])
+
+
+def test_a_deleted_binding_leaves_no_record_that_does_not_expire(w):
+    w.group(), w.group("api"), w.fleet(2)
+    w.apply(binding(ingress=[tcp(80)]), binding("api", role="api"))
+    w.apply(binding(role="nobody", ingress=[tcp(80)]))
+    remove_item(w, "sweep")
+    lasting = [(item["pk"]["S"], item["sk"]["S"]) for item in w.state_items() if "expires" not in item]
+    assert [key for key in lasting if key[1] not in ("api", "-")] == []

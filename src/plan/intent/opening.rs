@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Intent;
-use crate::ids::{MemberId, Resource, Scope};
+use crate::ids::{InstanceId, MemberId, Resource, Scope};
 use crate::plan::report::Report;
 use crate::plan::stance::is_purging;
 use crate::plan::{BindingPlan, Plan, World};
@@ -40,7 +40,8 @@ pub fn open_plan(world: &World<'_>, intent: &mut Intent<'_>, plan: &mut Plan) {
     let groups = intent.groups.iter().map(|entry| Resource::TargetGroup(entry.key.clone()));
     let named = groups.chain(intent.rules.placements.keys().cloned().map(Resource::SecurityGroup)).collect();
     let report = std::mem::take(&mut intent.report);
-    plan.spent.extend(intent.members.iter().filter_map(|member| spent_directive(world, member.instance?)).cloned());
+    let seen = intent.members.iter().filter_map(|member| member.instance).chain(drained_and_departed(world, intent, &route));
+    plan.spent.extend(seen.filter_map(|instance| spent_directive(world, instance)).cloned());
     plan.doubts.slow.extend(report.slow_dns.then(|| name.clone()));
     plan.bindings.insert(name.clone(), BindingPlan { memory, route, named, stance: intent.stance, report, poll: intent.poll });
 }
@@ -63,11 +64,20 @@ fn watches(intent: &Intent<'_>) -> BTreeSet<String> {
     watches
 }
 
+/// Most selectors lose sight of an instance as it ends, and this is the last run to know that it was theirs.
+fn drained_and_departed<'a>(world: &World<'a>, intent: &Intent<'a>, route: &Route) -> Vec<&'a Instance> {
+    let has_left = |id: &&InstanceId| intent.subject.route.watches.contains(&***id) && !route.watches.contains(&***id);
+    let scopes: BTreeSet<_> =
+        intent.binding.iter().flat_map(|binding| binding.members()).map(|selector| &selector.scope).collect();
+    let places = world.directives.drained().filter(has_left).flat_map(|id| scopes.iter().map(move |scope| (*scope, id)));
+    places.filter_map(|(scope, id)| world.view.instance(scope, id).ok()?.as_ref()).collect()
+}
+
 fn spent_directive<'a>(world: &World<'a>, instance: &Instance) -> Option<&'a Directive> {
     match instance.state.as_str() {
         // A stopped Spot instance may come back, and must then be wanted again.
         "stopped" => world.directives.spot_warning(&instance.id),
-        "terminated" => world.directives.drain(&instance.id),
+        "shutting-down" | "terminated" => world.directives.drain(&instance.id),
         _ => None,
     }
 }

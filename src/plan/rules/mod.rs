@@ -127,7 +127,9 @@ impl<'p, 'a> RulePlanner<'p, 'a> {
     /// Drops the reasons for a claim that no longer hold. A claim with none left ends.
     fn review(&mut self, party: &'p Intent<'a>, claims: &mut BTreeMap<Rule, Claim>, lingering: &Lingering, plan: &mut Plan) {
         let retention = Retention::new(self.world, party, self.id, lingering);
-        plan.binding(party).memory.placed.insert(self.id.clone(), retention.members());
+        let placed = &mut plan.binding(party).memory.placed;
+        placed.insert(self.id.clone(), retention.members());
+        placed.retain(|_, members| !members.is_empty());
         if retention.keeps_everything() {
             return;
         }

@@ -109,6 +109,6 @@ impl Concluder<'_> {
         let claims_in = |id: &_| self.ledgers.rules.get(id).is_some_and(|ledger| ledger.claims.contains_key(self.name));
         route.groups.retain(|key, _| named.contains(&Resource::TargetGroup(key.clone())) || owns_in(key));
         route.security_groups.retain(|id, _| named.contains(&Resource::SecurityGroup(id.clone())) || claims_in(id));
-        memory.placed.retain(|id, members| claims_in(id) && !members.is_empty());
+        memory.placed.retain(|id, _| claims_in(id));
     }
 }

@@ -1,6 +1,9 @@
 //! Corrects the ledgers that were written ahead, by how the steps went.
 
-use crate::ids::Resource;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Conclusion;
+use crate::ids::{Name, Resource};
 use crate::plan::{Applied, Input, Op, Plan, StepResult};
 use crate::state::{GroupLedger, Ledgers};
 
@@ -64,11 +67,12 @@ pub fn update_ledgers(input: Input<'_>, plan: &Plan, applied: &Applied, ledgers:
     ledgers.rules.values_mut().for_each(|ledger| ledger.claims.retain(|_, claims| !claims.is_empty()));
 }
 
-/// Empties the ledger of a group in which nothing is owned or held, so that it is not stored.
-pub fn tidy(input: Input<'_>, ledgers: &mut Ledgers) {
-    let anyone_left = input.subjects.values().any(|subject| subject.spec.is_some());
-    for ledger in ledgers.groups.values_mut().filter(|ledger| ledger.targets.is_empty() && ledger.creator.is_none()) {
-        if !anyone_left || (ledger.deselected.is_empty() && ledger.zone_fallback.is_none()) {
+/// Empties the ledger of a group in which nothing is owned or held, or to which no binding will return, so that it is not stored.
+pub fn tidy(conclusions: &BTreeMap<Name, Conclusion>, ledgers: &mut Ledgers) {
+    let routes = conclusions.values().filter_map(|conclusion| conclusion.kept.as_ref());
+    let in_use: BTreeSet<_> = routes.flat_map(|(_, route)| route.groups.keys()).collect();
+    for (key, ledger) in ledgers.groups.iter_mut().filter(|(_, ledger)| ledger.targets.is_empty() && ledger.creator.is_none()) {
+        if !in_use.contains(key) || (ledger.deselected.is_empty() && ledger.zone_fallback.is_none()) {
             *ledger = GroupLedger::default();
         }
     }

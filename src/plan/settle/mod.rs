@@ -59,6 +59,6 @@ pub fn settle(input: Input<'_>, mut plan: Plan, applied: Option<Applied>, occasi
         plan.spent.extend(input.directives.pause(&name).filter(|_| conclusion.kept.is_none()).cloned());
         conclusions.insert(name, conclusion);
     }
-    tidy(input, &mut ledgers);
+    tidy(&conclusions, &mut ledgers);
     Settlement { ledgers, conclusions, spent: plan.spent.into_iter().map(|directive| (directive.key(), directive)).collect() }
 }
