@@ -75,7 +75,7 @@ pub struct Hooks {
 }
 
 /// `observe` plans and records, but writes nothing and owns nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]

@@ -9,11 +9,11 @@ use super::error::ToolError;
 use super::output::{self, Output, PLAIN, Text, count};
 use super::render;
 use super::stack::Stack;
-use crate::binding::{Document, OnDelete, read_all, read_stored};
+use crate::binding::{Document, OnDelete, read_all};
 use crate::ids::{GroupKey, Name};
-use crate::plan::Stance;
+use crate::plan::{Spec, Stance};
 use crate::settings::Parameters;
-use crate::state::{Directive, GroupLedger, Memory, Route};
+use crate::state::{Directive, GroupLedger, Memory, Parting, Route};
 use crate::status::{Phase, Status};
 use crate::store::{Items, ONLY, Store, Stored};
 use crate::time::Timestamp;
@@ -103,9 +103,12 @@ pub async fn get(stack: &Stack, name: &Name, out: Output) -> Result<(), ToolErro
 pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: Output) -> Result<(), ToolError> {
     let status = stack.status(name).await?;
     let memory: Memory = stack.check(stack.store.read(name).await)?.unwrap_or_default();
-    let last_valid = stack.spec(name).await?.into_iter().chain(memory.last_valid).find_map(|text| read_stored(name, &text).ok());
+    let last_valid = Spec::last_valid(name, stack.spec(name).await?.map(|text| Spec::read(name, text)), &memory);
+    let last_words =
+        last_valid.as_ref().and_then(|spec| spec.binding.as_ref().ok()).map(|binding| Parting::of(binding, Timestamp::now()));
+    let parting = stack.check(stack.store.read(name).await)?.filter(|_| status.deleting).or(last_words);
     let parameters: Parameters = stack.check(stack.store.read(ONLY).await)?.unwrap_or_default();
-    let removes = Stance::once_deleted(last_valid.as_ref(), parameters.access, purging || memory.purging) == Stance::Purge;
+    let removes = Stance::once_deleted(parting, parameters.access, purging || memory.purging) == Stance::Purge;
     let created = stack.check(created_groups(&stack.store, name).await)?;
 
     let mut text = render::holdings(&status, &created, removes);
@@ -121,7 +124,7 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
         }
     }
     let purge = Directive::Purge { binding: name.clone(), until: Timestamp::now() + Duration::from_hours(24) };
-    stack.check(stack.store.delete_spec(name, &purge, purging).await)?;
+    stack.check(stack.store.delete_spec(name, parting, &purge, purging).await)?;
     text.line(PLAIN, format_args!("{name} deleted"));
     Ok(out.result(
         &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),

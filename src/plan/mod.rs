@@ -36,7 +36,7 @@ use crate::ids::{GroupKey, InstanceId, Name, Resource, Scope, SecurityGroupId, d
 use crate::rule::Rule;
 use crate::settings::Settings;
 use crate::snapshot::{Needs, Snapshot, View};
-use crate::state::{Directive, Directives, Ledgers, Memory, Record, Route};
+use crate::state::{Directive, Directives, Ledgers, Memory, Parting, Record, Route};
 use crate::time::Timestamp;
 
 /// A stored document, read once.
@@ -51,6 +51,12 @@ impl Spec {
     pub fn read(name: &Name, text: String) -> Rc<Self> {
         Rc::new(Self { binding: read_stored(name, &text), digest: digest(&text), text })
     }
+
+    /// The present document if it is valid, else the last one that a run saw.
+    pub fn last_valid(name: &Name, present: Option<Rc<Self>>, memory: &Memory) -> Option<Rc<Self>> {
+        let remembered = memory.last_valid.iter().map(|text| Self::read(name, text.clone()));
+        present.into_iter().chain(remembered).find(|spec| spec.binding.is_ok())
+    }
 }
 
 /// A binding, and all that is stored about it.
@@ -58,8 +64,8 @@ impl Spec {
 pub struct Subject {
     /// None once its item has left the table.
     pub spec: Option<Rc<Spec>>,
-    /// The present document if it is valid, else the last one that was.
     pub last_valid: Option<Rc<Spec>>,
+    pub parting: Option<Parting>,
     pub memory: Memory,
     pub route: Route,
     pub record: Option<Record>,

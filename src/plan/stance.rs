@@ -4,6 +4,7 @@ use super::{Input, Subject};
 use crate::binding::{Binding, Mode, OnDelete};
 use crate::ids::Name;
 use crate::settings::Access;
+use crate::state::Parting;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Stance {
@@ -30,7 +31,11 @@ impl Stance {
             Some(_) if paused => Self::Paused,
             Some(_) if is_only_observed(binding, access) && !pretend => Self::Observe,
             Some(_) => Self::Enforce,
-            None => match Self::once_deleted(binding, access, is_purging(input, name, subject)) {
+            None => match Self::once_deleted(
+                subject.parting.or(binding.map(|binding| Parting::of(binding, input.now))),
+                access,
+                is_purging(input, name, subject),
+            ) {
                 Self::Purge if paused => Self::Paused,
                 stance => stance,
             },
@@ -38,13 +43,13 @@ impl Stance {
     }
 
     /// The tool asks this too, so that `delete` announces what the function will do.
-    pub fn once_deleted(last_valid: Option<&Binding>, access: Access, purging: bool) -> Self {
-        if is_only_observed(last_valid, access) {
-            Self::Abandon
-        } else if purging || last_valid.is_some_and(|binding| binding.on_delete == OnDelete::Remove) {
-            Self::Purge
-        } else {
-            Self::Forget
+    pub fn once_deleted(parting: Option<Parting>, access: Access, purging: bool) -> Self {
+        match parting {
+            _ if access == Access::ReadOnly => Self::Abandon,
+            Some(Parting { mode: Mode::Observe, .. }) => Self::Abandon,
+            Some(Parting { on_delete: OnDelete::Remove, .. }) => Self::Purge,
+            _ if purging => Self::Purge,
+            _ => Self::Forget,
         }
     }
 }

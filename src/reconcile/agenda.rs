@@ -39,8 +39,7 @@ pub struct Agenda {
     pub dry_run: bool,
     pub is_sweep: bool,
     pub occasions: BTreeMap<Name, Occasion>,
-    /// The last documents of removed items, from the stream.
-    pub last_documents: BTreeMap<Name, String>,
+
     /// The tokens of the follow-ups that this invocation received.
     pub arrived: BTreeSet<u64>,
     /// The kind of the batch under way.
@@ -64,7 +63,7 @@ impl Agenda {
             dry_run,
             is_sweep: false,
             occasions: BTreeMap::new(),
-            last_documents: BTreeMap::new(),
+
             arrived: BTreeSet::new(),
             urgency: Urgency::Fresh,
             pending: BTreeMap::new(),

@@ -1,16 +1,14 @@
 //! Reads what is stored about a batch's bindings, once their leases are held.
 
-use std::collections::BTreeMap;
-
-use futures::future::try_join_all;
 use futures::try_join;
 
 use super::batch::Batch;
 
+use super::orders::Orders;
 use crate::cloud::Cloud;
 use crate::ids::Name;
 use crate::plan::{Doubts, Spec, Subject};
-use crate::state::{Directives, GroupLedger, Memory, Record, Route, RuleLedger};
+use crate::state::{GroupLedger, Memory, Record, Route, RuleLedger};
 use crate::store::{Fetched, Item, Items, Store, Stored};
 
 impl<C: Cloud, S: Store> Batch<'_, C, S> {
@@ -19,9 +17,9 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         let mut keys: Vec<_> = names.iter().flat_map(|name| [Memory::key(name), Route::key(name), Record::key(name)]).collect();
         keys.extend(self.roster.leases.target_groups().map(|key| GroupLedger::key(key)));
         keys.extend(self.roster.leases.security_groups().map(|id| RuleLedger::key(id)));
-        let ((mut texts, directives), mut fetched) = try_join!(self.read_orders(&names), self.context.store.fetch(&keys))?;
+        let store = &self.context.store;
+        let (mut orders, mut fetched) = try_join!(Orders::read(store, &names, self.context.cloud.now()), store.fetch(&keys))?;
 
-        self.directives = directives;
         for key in self.roster.leases.target_groups() {
             self.ledgers.groups.insert(key.clone(), fetched.take(key)?.unwrap_or_default());
         }
@@ -30,50 +28,35 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         }
         self.subjects.clear();
         for name in names {
-            self.context.catalog.set_spec(&name, texts.remove(&name));
+            self.context.catalog.set_spec(&name, orders.texts.remove(&name));
             self.context.catalog.set_route(&name, fetched.take(&name)?);
-            let subject = self.subject(&name, &mut fetched, true)?;
+            let parting = orders.partings.get(&name).copied();
+            let subject = Subject { parting, active: true, ..self.bystander(&name, &mut fetched)? };
             if subject.spec.is_none() && self.context.catalog.route(&name).is_none() {
                 self.roster.set_aside.unknown.insert(name.clone());
+                orders.void.insert(name.clone());
             }
             self.subjects.insert(name, subject);
         }
         self.dismiss();
+        if !self.agenda.dry_run {
+            orders.drop_void(&self.context.store).await?;
+        }
+        self.directives = orders.directives;
         Ok(())
     }
 
-    /// The documents and the directives, in agreement with each other.
-    async fn read_orders(&self, names: &[Name]) -> Stored<(BTreeMap<Name, String>, Directives)> {
-        let (store, now) = (&self.context.store, self.context.cloud.now());
-        let (mut texts, mut directives) = try_join!(store.specs(Some(names)), store.directives(now))?;
-        // `delete --purge` writes its directive as it removes the item, so only a later read of one is sure to agree with the other.
-        let some_missing = texts.len() < names.len();
-        if some_missing {
-            directives = store.directives(now).await?;
-        }
-        if some_missing || texts.keys().any(|name| directives.purge(name).is_some()) {
-            // A binding that is there after its directive was read has been stored again, and that purge is void.
-            let mut stored_again = store.specs(Some(names)).await?;
-            let void = stored_again.keys().filter_map(|name| directives.purge(name)).filter(|_| !self.agenda.dry_run);
-            try_join_all(void.map(|purge| store.spend(purge))).await?;
-            texts.append(&mut stored_again);
-        }
-        Ok((texts, directives))
-    }
-
-    fn subject(&self, name: &Name, fetched: &mut Fetched, active: bool) -> Stored<Subject> {
+    fn bystander(&self, name: &Name, fetched: &mut Fetched) -> Stored<Subject> {
         let catalog = &self.context.catalog;
         let (spec, memory) = (catalog.spec(name).cloned(), fetched.take::<Memory>(name)?.unwrap_or_default());
-        let removed = self.agenda.last_documents.get(name).filter(|_| spec.is_none());
-        let earlier = removed.into_iter().chain(&memory.last_valid).map(|text| Spec::read(name, text.clone()));
-        let last_valid = spec.clone().into_iter().chain(earlier).find(|spec| spec.binding.is_ok());
         Ok(Subject {
+            last_valid: Spec::last_valid(name, spec.clone(), &memory),
             spec,
-            last_valid,
+            parting: None,
             route: catalog.route(name).cloned().unwrap_or_default(),
             record: fetched.take(name)?,
             memory,
-            active,
+            active: false,
         })
     }
 
@@ -87,7 +70,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         let names: Vec<_> = others.map(|(name, _)| name.clone()).collect();
         let mut fetched = self.context.store.fetch(&names.iter().map(|name| Memory::key(name)).collect::<Vec<_>>()).await?;
         for name in &names {
-            let subject = self.subject(name, &mut fetched, false)?;
+            let subject = self.bystander(name, &mut fetched)?;
             self.subjects.insert(name.clone(), subject);
         }
         Ok(!names.is_empty())

@@ -7,6 +7,7 @@ mod catalog;
 mod follow_up;
 mod leases;
 mod load;
+mod orders;
 mod record;
 mod roster;
 mod routing;

@@ -43,7 +43,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         Ok(())
     }
 
-    pub async fn record_results(&mut self, Settlement { ledgers, conclusions, spent }: &Settlement) -> Stored<()> {
+    pub async fn record_results(&mut self, Settlement { ledgers, conclusions, spent, parted }: &Settlement) -> Stored<()> {
         let store = &self.context.store;
         let records = conclusions.iter().map(|(name, conclusion)| {
             store.update(name, self.subjects.get(name).and_then(|subject| subject.record.as_ref()), conclusion.record.as_ref())
@@ -55,7 +55,8 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(memory, _)| memory))),
         )
         .await?;
-        try_join_all(spent.values().map(|directive| store.spend(directive))).await?;
+        let spent = spent.iter().map(|(key, directive)| store.spend(key, directive));
+        try_join!(try_join_all(spent), try_join_all(parted.iter().map(|(name, parting)| store.spend(name, parting))))?;
         self.record_routes(
             conclusions.iter().map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route))).collect(),
         )

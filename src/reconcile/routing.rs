@@ -1,16 +1,19 @@
 //! Finds the bindings that the triggers concern, with as few calls as it can.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use futures::join;
+use futures::{join, try_join};
 
 use super::agenda::{Agenda, Urgency};
 use super::{Reconciler, follow_up};
+use crate::binding::read_stored;
 use crate::cloud::Cloud;
 use crate::observe::observe;
 use crate::plan::concern::spot_warning;
 use crate::snapshot::{Needs, Snapshot, View};
+use crate::state::Parting;
 use crate::store::{Items, ONLY, Store, Stored};
 use crate::trigger::{Concern, Message, Things, Trigger};
 
@@ -47,10 +50,7 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
                 Concern::Named(names) => {
                     names.iter().filter(|name| known.contains(name)).for_each(|name| agenda.add(name, cause, Urgency::Fresh));
                 }
-                Concern::Stored(name, last) => {
-                    agenda.add(name, cause, Urgency::Fresh);
-                    agenda.last_documents.extend(last.clone().map(|text| (name.clone(), text)));
-                }
+                Concern::Stored(name, _) => agenda.add(name, cause, Urgency::Fresh),
                 Concern::Queued(message) => agenda.resume(message),
                 Concern::Things(things) => {
                     let urgency = if things.only_members() { Urgency::Members } else { Urgency::Fresh };
@@ -74,7 +74,16 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
     /// Stores what the triggers say that a later look could not find out, and drops what they end.
     async fn note(&self, triggers: &[Trigger], agenda: &Agenda) -> Stored<()> {
         let now = self.cloud.now();
-        let notes = triggers.iter().filter(|_| !agenda.dry_run).map(async |trigger| match &trigger.concern {
+        if agenda.dry_run {
+            return Ok(());
+        }
+        // The stream is in order, so the last record of a name is the one that counts.
+        let last_words: BTreeMap<_, _> = (triggers.iter())
+            .filter_map(|trigger| if let Concern::Stored(name, last) = &trigger.concern { Some((name, last)) } else { None })
+            .collect();
+        let partings = last_words.into_iter().filter_map(|(name, text)| Some((name, read_stored(name, text.as_ref()?).ok()?)));
+        let partings = partings.map(async |(name, binding)| self.store.write(name, &Parting::of(&binding, now)).await);
+        let notes = triggers.iter().map(async |trigger| match &trigger.concern {
             Concern::Things(things) if let Some(warning) = spot_warning(things, now) => self.store.direct(&warning).await,
             Concern::Queued(Message::FollowUp { bindings, token }) => {
                 follow_up::arrive(&self.store, bindings.keys(), *token).await
@@ -82,6 +91,6 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             Concern::Sweep => self.store.drop_expired_directives(now).await,
             _ => Ok(()),
         });
-        try_join_all(notes).await.map(drop)
+        try_join!(try_join_all(notes), try_join_all(partings)).map(drop)
     }
 }

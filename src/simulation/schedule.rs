@@ -16,8 +16,9 @@ use super::world::{
     BINDINGS, Binding, DNS_NAMES, DnsName, GROUPS, Item, Machine, Outage, ROLES, SCALING_GROUPS, SECURITY_GROUPS, World,
     some_addresses,
 };
+use crate::binding::read_stored;
 use crate::ids::{InstanceId, Name, Target, TargetId};
-use crate::state::{Directive, Directives, Record};
+use crate::state::{Directive, Directives, Parting, Record};
 use crate::store::{Item as _, encode};
 use crate::time::Timestamp;
 use crate::trigger::Message;
@@ -253,6 +254,10 @@ impl Stage {
         let Some(text) = self.tables.specs.remove(&name(binding)) else { return };
         self.note(format_args!("{} is deleted", BINDINGS[binding]));
         self.change(|world| Rc::make_mut(&mut world.bindings)[binding].item = if purge { Item::Purged } else { Item::Deleted });
+        if let Some(last_valid) = read_stored(BINDINGS[binding], &text).ok().filter(|_| purge || chance(50)) {
+            // The tool does this; a write straight to the table leaves it to the stream.
+            self.set_item(&Parting::key(BINDINGS[binding]), Some(encode(&Parting::of(&last_valid, self.now))));
+        }
         // No two of an operator's commands fall in one millisecond, as two disturbances may.
         let until = self.now + Duration::from_hours(24) + Duration::from_millis(self.moment() as u64);
         self.direct(&Directive::Purge { binding: name(binding), until }, purge);

@@ -10,8 +10,9 @@ use super::document::Document;
 use super::faults::{Link, Service};
 use super::stage::{Seen, Stage};
 use super::world::{BINDINGS, GROUPS, Remembered, SECURITY_GROUPS};
+use crate::binding::{Mode, OnDelete};
 use crate::ids::Name;
-use crate::state::{Directive, GroupLedger, Memory, Route, RuleLedger};
+use crate::state::{Directive, GroupLedger, Memory, Parting, Route, RuleLedger};
 use crate::store::{Item, Key, Store, StoreError, Stored};
 use crate::time::Timestamp;
 
@@ -43,10 +44,15 @@ impl Stage {
         } else if key.pk == Memory::PARTITION {
             let memory: Memory = json.as_deref().map(|json| serde_json::from_str(json).unwrap()).unwrap_or_default();
             let document = memory.last_valid.map(|text| Rc::clone(&self.tables.documents[&text]));
-            let (binding, remembered) = (binding(&key.sk), Remembered { document, purging: memory.purging });
+            let binding = binding(&key.sk);
+            let remembered = Remembered { document, purging: memory.purging, parting: self.world.remembered[binding].parting };
             if self.world.remembered[binding] != remembered {
                 self.change(|world| Rc::make_mut(&mut world.remembered)[binding] = remembered);
             }
+        } else if key.pk == Parting::PARTITION {
+            let parting = json.as_deref().map(|json| serde_json::from_str::<Parting>(json).unwrap());
+            let parting = parting.map(|parting| (parting.mode == Mode::Observe, parting.on_delete == OnDelete::Remove));
+            self.change(|world| Rc::make_mut(&mut world.remembered)[binding(&key.sk)].parting = parting);
         }
         match json {
             Some(json) => self.tables.items.insert(key.clone(), json),
@@ -55,7 +61,9 @@ impl Stage {
     }
 
     fn set_item_in_run(&mut self, run: usize, key: &Key, json: Option<String>) -> Option<String> {
-        if [GroupLedger::PARTITION, RuleLedger::PARTITION, Memory::PARTITION, Directive::PARTITION].contains(&&*key.pk) {
+        if [GroupLedger::PARTITION, RuleLedger::PARTITION, Memory::PARTITION, Directive::PARTITION, Parting::PARTITION]
+            .contains(&&*key.pk)
+        {
             let shown = json.as_deref().map_or("nothing", |json| json.rsplit("\"purging\"").next().unwrap_or(json));
             self.note(format_args!("run {run}:     stores {}/{}: {shown}", key.pk, key.sk));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use super::document::{Document, Ingress, Members};
 use super::world::{BINDINGS, GROUPS, Item, Machine, Place, World};
@@ -66,23 +67,26 @@ impl World {
         self.document(binding).filter(|document| in_force && !document.observes)
     }
 
-    /// Whether a deleted binding's things go with it: by its last valid document, and by the last that a run saw.
-    /// These differ only if it was edited and deleted with no run between, when the stream alone has the edit.
-    fn removals(&self, binding: usize) -> impl Iterator<Item = bool> {
+    /// Whether a deleted binding was observed, and whether its things go with it: by its last valid document, and by what
+    /// lbsync has on record. These differ only until the stream tells of an edit and a deletion that had no run between.
+    fn last_words(&self, binding: usize) -> impl Iterator<Item = (bool, bool)> {
         let (stored, remembered) = (&self.bindings[binding], &self.remembered[binding]);
-        let purged = stored.item == Item::Purged || remembered.purging;
-        let documents = stored.last_valid.iter().chain(&remembered.document);
-        let documents = documents.filter(|_| matches!(stored.item, Item::Deleted | Item::Purged));
-        documents.map(move |document| !document.observes && (purged || document.removes))
+        let words = |document: &Option<Rc<Document>>| document.as_ref().map(|document| (document.observes, document.removes));
+        let known = words(&stored.last_valid).into_iter().chain(remembered.parting.or(words(&remembered.document)));
+        known.filter(|_| matches!(stored.item, Item::Deleted | Item::Purged))
+    }
+
+    fn removals(&self, binding: usize) -> impl Iterator<Item = bool> {
+        let purged = self.bindings[binding].item == Item::Purged || self.remembered[binding].purging;
+        self.last_words(binding).map(move |(observes, removes)| !observes && (purged || removes))
+    }
+
+    pub fn was_deleted_observed(&self, binding: usize) -> bool {
+        self.last_words(binding).any(|(observes, _)| observes)
     }
 
     pub fn may_purge(&self, binding: usize) -> bool {
         self.removals(binding).any(|removes| removes) && !self.is_paused(binding)
-    }
-
-    pub fn was_deleted_observed(&self, binding: usize) -> bool {
-        let mut documents = self.bindings[binding].last_valid.iter().chain(&self.remembered[binding].document);
-        self.may_abandon(binding) && documents.any(|document| document.observes)
     }
 
     pub fn may_abandon(&self, binding: usize) -> bool {

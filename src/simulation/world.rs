@@ -118,6 +118,8 @@ pub struct Binding {
 pub struct Remembered {
     pub document: Option<Rc<Document>>,
     pub purging: bool,
+    /// What a recorded parting says: whether it was observed, and whether its things go with it.
+    pub parting: Option<(bool, bool)>,
 }
 
 macro_rules! parts {

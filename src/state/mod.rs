@@ -11,6 +11,7 @@ pub use directive::{Directive, Directives};
 pub use ledger::{Basis, Claim, Creator, Deselection, GroupLedger, Holding, Ledgers, Origin, Owner, RuleLedger};
 use serde::{Deserialize, Serialize};
 
+use crate::binding::{Binding, Mode, OnDelete};
 use crate::ids::{GroupKey, InstanceId, Resource, Scope, SecurityGroupId};
 use crate::status::{Change, Status};
 use crate::time::Timestamp;
@@ -27,6 +28,21 @@ pub struct Memory {
     pub answers: BTreeMap<Arc<str>, BTreeMap<IpAddr, Timestamp>>,
     /// The groups that its instances were in, so that they can be read at the same time as the instances.
     pub scaling_groups: BTreeSet<(Scope, String)>,
+}
+
+/// How a deleted binding's last document said that it should go. No run may have seen that document.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parting {
+    pub mode: Mode,
+    pub on_delete: OnDelete,
+    pub noted: Timestamp,
+}
+
+impl Parting {
+    pub fn of(binding: &Binding, noted: Timestamp) -> Self {
+        Self { mode: binding.mode, on_delete: binding.on_delete, noted }
+    }
 }
 
 /// Where a binding has been: enough to lease for it, to clean up after it and to route events to it.

@@ -15,7 +15,7 @@ use super::{Item, Key, Queue, Store, StoreError, Stored, encode};
 use crate::aws::CONNECT_TIMEOUT;
 use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
-use crate::state::Directive;
+use crate::state::{Directive, Parting};
 use crate::time::Timestamp;
 
 type Attributes = HashMap<String, AttributeValue>;
@@ -139,15 +139,22 @@ impl Dynamo {
         self.transact(writes).await
     }
 
-    /// Deletes the document and records whether to purge in one step, so that no run sees one without the other.
-    pub async fn delete_spec(&self, name: &Name, purge: &Directive, purging: bool) -> Stored<()> {
-        let key = <Directive as Item>::key(&purge.key());
-        let intent = if purging {
-            put(&self.state, attributes(&Envelope::seal(&key, encode(purge), purge.expires()).0))
-        } else {
-            delete(&self.state, attributes(&key))
-        };
-        self.transact(vec![intent, delete(&self.bindings, name_key(name))]).await
+    /// Deletes the document and records how it should go in one step, so that no run sees one without the other.
+    pub async fn delete_spec(&self, name: &Name, parting: Option<Parting>, purge: &Directive, purging: bool) -> Stored<()> {
+        let writes = [
+            self.set(name, parting.as_ref()),
+            self.set(&purge.key(), purging.then_some(purge)),
+            delete(&self.bindings, name_key(name)),
+        ];
+        self.transact(writes.into()).await
+    }
+
+    /// The part of a transaction that writes or deletes a small item.
+    fn set<T: Item>(&self, name: &str, item: Option<&T>) -> TransactWriteItem {
+        match item {
+            Some(item) => put(&self.state, attributes(&Envelope::seal(&T::key(name), encode(item), item.expires()).0)),
+            None => delete(&self.state, attributes(&T::key(name))),
+        }
     }
 
     async fn transact(&self, writes: Vec<TransactWriteItem>) -> Stored<()> {

@@ -20,7 +20,7 @@ use crate::aws::classify;
 use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::settings::Parameters;
-use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
+use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger};
 use crate::status::HistoryEntry;
 use crate::time::Timestamp;
 
@@ -120,6 +120,14 @@ impl Item for RuleLedger {
     }
 }
 
+impl Item for Parting {
+    const PARTITION: &str = "parting";
+
+    fn expires(&self) -> Option<Timestamp> {
+        Some(self.noted + HISTORY_KEPT)
+    }
+}
+
 impl Item for Chain {
     const PARTITION: &str = "follow-up";
 
@@ -187,6 +195,11 @@ pub trait Items: Store {
         }
     }
 
+    /// Deletes an item that was read earlier, and spares any that has replaced it since.
+    async fn spend<T: Item>(&self, name: &str, item: &T) -> Stored<()> {
+        self.delete_if(&T::key(name), encode(item)).await
+    }
+
     /// Returns the epoch that it replaced.
     async fn replace_epoch(&self, epoch: Epoch) -> Stored<Option<Epoch>> {
         let old = self.put(&Epoch::key(ONLY), encode(&epoch), None).await?;
@@ -202,9 +215,11 @@ pub trait Items: Store {
     /// Every run reads all the directives, and a Spot fleet leaves many behind.
     async fn drop_expired_directives(&self, now: Timestamp) -> Stored<()> {
         let all = self.read_all::<Directive>().await?;
-        try_join_all(all.values().filter(|directive| directive.until() <= now).map(|directive| self.spend(directive)))
-            .await
-            .map(drop)
+        try_join_all(
+            all.iter().filter(|(_, directive)| directive.until() <= now).map(|(key, directive)| self.spend(key, directive)),
+        )
+        .await
+        .map(drop)
     }
 
     async fn direct(&self, directive: &Directive) -> Stored<()> {
@@ -213,11 +228,6 @@ pub trait Items: Store {
 
     async fn withdraw(&self, key: &str) -> Stored<()> {
         self.delete(&<Directive as Item>::key(key)).await
-    }
-
-    /// Withdraws a directive that was read earlier, and spares any that has replaced it since.
-    async fn spend(&self, directive: &Directive) -> Stored<()> {
-        self.delete_if(&<Directive as Item>::key(&directive.key()), encode(directive)).await
     }
 
     async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {

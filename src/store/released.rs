@@ -1,15 +1,19 @@
-//! What a release stored must open, whole, in every later one. Add a fixture for each new format; never edit one.
+//! What a release stored must open, whole, in every later one. Add a fixture for each new format or kind of item; never edit one.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::{Item, encode};
 use crate::settings::Parameters;
-use crate::state::{Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Record, Route, RuleLedger};
+use crate::state::{Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger};
 use crate::status::HistoryEntry;
 use crate::trigger::Message;
 
-const FORMAT_1: &str = include_str!("../../tests/fixtures/state-format-1.jsonl");
+const FORMAT_1: &str = concat!(
+    include_str!("../../tests/fixtures/state-format-1.jsonl"),
+    include_str!("../../tests/fixtures/state-format-1-parting.jsonl")
+);
 
 fn reread<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
     serde_json::to_value(T::deserialize(stored).unwrap()).unwrap()
@@ -30,8 +34,6 @@ fn holds_all_of(new: &Value, old: &Value) -> bool {
 
 #[test]
 fn every_item_and_message_of_format_1_opens_whole() {
-    use super::Item;
-
     for line in FORMAT_1.lines() {
         let item: Value = serde_json::from_str(line).unwrap();
         let read = match item["pk"].as_str().unwrap() {
@@ -42,6 +44,7 @@ fn every_item_and_message_of_format_1_opens_whole() {
             LastSweep::PARTITION => reread::<LastSweep>,
             Memory::PARTITION => reread::<Memory>,
             Parameters::PARTITION => reread::<Parameters>,
+            Parting::PARTITION => reread::<Parting>,
             Record::PARTITION => reread::<Record>,
             Route::PARTITION => reread::<Route>,
             RuleLedger::PARTITION => reread::<RuleLedger>,
@@ -53,13 +56,13 @@ fn every_item_and_message_of_format_1_opens_whole() {
     }
 }
 
-/// A run spends a directive by its exact text, so one that is written back differently would never be spent.
+/// A run spends these by their exact text, so one that is written back differently would never be spent.
 #[test]
-fn a_directive_of_format_1_is_written_back_to_the_letter() {
-    let lines = FORMAT_1.lines().filter(|line| line.starts_with(r#"{"pk":"directive""#));
-    let texts: Vec<_> = lines.map(|line| line.split_once(r#""value":"#).unwrap().1.strip_suffix('}').unwrap()).collect();
-    assert_eq!(texts.len(), 5);
-    for text in texts {
-        assert_eq!(super::encode(&serde_json::from_str::<Directive>(text).unwrap()), text);
+fn directives_and_partings_of_format_1_are_written_back_to_the_letter() {
+    fn rewritten<T: Item>() -> usize {
+        let lines = FORMAT_1.lines().filter(|line| line.starts_with(&format!(r#"{{"pk":"{}""#, T::PARTITION)));
+        let texts = lines.map(|line| line.split_once(r#""value":"#).unwrap().1.strip_suffix('}').unwrap());
+        texts.inspect(|text| assert_eq!(encode(&serde_json::from_str::<T>(text).unwrap()), *text)).count()
     }
+    assert_eq!((rewritten::<Directive>(), rewritten::<Parting>()), (5, 1));
 }

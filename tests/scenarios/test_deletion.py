@@ -1,6 +1,7 @@
 """Bindings that leave the table, and a state table that is lost."""
 
 import re
+import time
 
 import pytest
 from harness.world import accepted, binding, ips, tcp
@@ -220,3 +221,42 @@ def test_a_deleted_binding_leaves_no_record_that_does_not_expire(w):
     remove_item(w, "sweep")
     lasting = [(item["pk"]["S"], item["sk"]["S"]) for item in w.state_items() if "expires" not in item]
     assert [key for key in lasting if key[1] not in ("api", "-")] == []
+
+
+def lease(w, name, seconds):
+    """Another invocation holds the binding for this long."""
+    lapses = {"N": str(int((time.time() + seconds) * 1000))}
+    item = {"pk": {"S": f"lease/binding/{name}"}, "sk": {"S": "-"}, "holder": {"N": "1"}, "lapses": lapses}
+    w.stack.dynamodb.put_item(TableName="lbsync-state", Item=item)
+
+
+@pytest.mark.parametrize(("old", "new"), [("remove", "keep"), ("keep", "remove")])
+def test_an_edit_just_before_deletion_counts_although_the_lease_was_taken(w, old, new):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(onDelete=old))
+    lease(w, "web", 600)
+    w.apply(binding(onDelete=new))
+    w.remove("web")
+    w.settle()
+    lease(w, "web", -1)
+    w.follow_up()
+    assert group.ids == (ips(fleet) if new == "keep" else set())
+
+
+def test_a_run_that_overtakes_the_stream_deletes_as_the_tool_announced(w):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(onDelete="remove"))
+    w.put("web", binding(onDelete="keep"))
+    assert w.json("delete", "web", "--yes")["onDelete"] == "keep"
+    w.stack.invoke({"reconcile": "all"})
+    w.settle()
+    assert (group.ids, [item for item in w.state_items() if item["pk"]["S"] == "parting"]) == (ips(fleet), [])
+
+
+def test_an_overtaken_deletion_does_not_decide_the_next_one(w):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(onDelete="remove"))
+    w.cli("delete", "web", "--yes")
+    w.apply(binding(onDelete="keep"))
+    remove_item(w, "sweep")
+    assert group.ids == ips(fleet)

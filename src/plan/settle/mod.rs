@@ -15,7 +15,7 @@ use ledgers::{tidy, update_ledgers};
 
 use super::{Applied, Input, Op, Plan, Step, StepResult};
 use crate::ids::Name;
-use crate::state::{Directive, Ledgers};
+use crate::state::{Directive, Ledgers, Parting};
 use crate::status::WaitReason;
 
 /// What to store once a plan has been applied.
@@ -24,6 +24,8 @@ pub struct Settlement {
     pub conclusions: BTreeMap<Name, Conclusion>,
     /// Directives that have done their job, by key.
     pub spent: BTreeMap<String, Directive>,
+    /// The partings of the deleted bindings that own nothing any more.
+    pub parted: BTreeMap<Name, Parting>,
 }
 
 /// Without `applied`, this is a preview: it concludes as if every step had been done.
@@ -60,5 +62,8 @@ pub fn settle(input: Input<'_>, mut plan: Plan, applied: Option<Applied>, occasi
         conclusions.insert(name, conclusion);
     }
     tidy(&conclusions, &mut ledgers);
-    Settlement { ledgers, conclusions, spent: plan.spent.into_iter().map(|directive| (directive.key(), directive)).collect() }
+    let finished = conclusions.iter().filter(|(_, conclusion)| conclusion.kept.is_none());
+    let parted = finished.filter_map(|(name, _)| Some((name.clone(), input.subjects.get(name)?.parting?))).collect();
+    let spent = plan.spent.into_iter().map(|directive| (directive.key(), directive)).collect();
+    Settlement { ledgers, conclusions, spent, parted }
 }
