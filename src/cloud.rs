@@ -13,6 +13,9 @@ use crate::snapshot::{
 };
 use crate::time::Timestamp;
 
+/// EC2's limit on the filter values of one call.
+pub const MOST_FILTER_VALUES: usize = 200;
+
 pub type ZonedTarget = (Target, Option<Zone>);
 
 #[derive(Debug)]
@@ -80,7 +83,7 @@ pub trait Cloud {
     /// From this moment on, calls fail with [`OutOfTime`](crate::fault::FaultKind::OutOfTime).
     fn stop_at(&self, cutoff: Timestamp);
 
-    /// The criteria hold at most 200 values. The answer may hold more than matches them.
+    /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches them.
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>>;
     async fn scaling_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>>;

@@ -84,6 +84,13 @@ pub enum Reason {
     ZoneUnknown,
 }
 
+impl Reason {
+    /// Whether lbsync could not see some of what the binding is about.
+    pub fn hides_something(self) -> bool {
+        matches!(self, Self::LookupFailed | Self::TargetGroupNotFound | Self::SecurityGroupNotFound | Self::NotOwned)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ZoneState {
     Inactive,

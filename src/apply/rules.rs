@@ -4,7 +4,6 @@ use super::{Applier, Errand, batches};
 use crate::cloud::{Cloud, Write};
 use crate::ids::Resource;
 use crate::plan::{Op, Step, StepResult};
-use crate::rule::Rule;
 
 const BATCH: usize = 100;
 
@@ -34,9 +33,10 @@ impl<'a, C: Cloud> Applier<'a, C> {
     /// Brings planned revocations forward one at a time, until each new rule fits or none is left.
     pub(super) async fn make_room_for_rules(&self, errand: &Errand<'a>) {
         for &position in &errand.positions {
-            let Some(new) = self.op(position).rule() else { continue };
+            let new = &self.plan.steps[position];
             while self.is_over_quota(position)
-                && let Some(mut spare) = self.errands(|other, step| self.frees_room(other, step, errand.resource, new)).pop()
+                && let Some(mut spare) =
+                    self.errands(|other, step| step.frees_room_for(new) && self.is_held_up_only_by_the_quota(other, step)).pop()
             {
                 spare.positions.truncate(1);
                 self.write_rules(&spare).await;
@@ -47,16 +47,12 @@ impl<'a, C: Cloud> Applier<'a, C> {
         }
     }
 
-    /// IPv4 and IPv6 rules have a quota each. A rule whose replacement failed for another reason stays.
-    fn frees_room(&self, position: usize, step: &Step, resource: &Resource, new: &Rule) -> bool {
-        let Op::Revoke { rule, .. } = &step.op else { return false };
-        step.resource == *resource
-            && rule.direction == new.direction
-            && rule.peer.family().zip(new.peer.family()).is_none_or(|(old, new)| old == new)
-            && self.result(position) == StepResult::Skipped
-            && step.after.iter().all(|before| {
-                self.result(*before).succeeded()
-                    || (self.is_over_quota(*before) && self.plan.steps[*before].resource == *resource)
-            })
+    /// A rule whose replacement failed for another reason, or in another group, stays.
+    fn is_held_up_only_by_the_quota(&self, position: usize, step: &Step) -> bool {
+        let is_no_obstacle = |before: &usize| {
+            self.result(*before).succeeded()
+                || (self.is_over_quota(*before) && self.plan.steps[*before].resource == step.resource)
+        };
+        self.result(position) == StepResult::Skipped && step.after.iter().all(is_no_obstacle)
     }
 }

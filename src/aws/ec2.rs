@@ -7,13 +7,13 @@ use aws_sdk_ec2::types::{self as sdk, Filter, IpPermission, Tag};
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{Criteria, Field};
+use crate::cloud::MOST_FILTER_VALUES;
 use crate::fault::Lookup;
 use crate::ids::{RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Instance, Interface, LiveRule, Rules, SecurityGroup, Subnet};
 
 const PAGE: i32 = 1000;
-const MOST_FILTER_VALUES: usize = 200;
 
 /// The two kinds of listing describe an interface with different types of the same shape.
 macro_rules! interface {

@@ -9,7 +9,7 @@ use super::output::{self, Output, Text};
 use super::stack::Stack;
 use crate::aws::Aws;
 use crate::binding::{Criteria, Field, TargetType};
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, MOST_FILTER_VALUES};
 use crate::fault::Lookup;
 use crate::ids::{Arn, GroupKey, InstanceId, Scope, TargetId, Zone};
 use crate::plan::ALL_ZONES;
@@ -189,7 +189,7 @@ impl Importer<'_> {
     async fn serving_instances(&self, cohort: &Cohort) -> Lookup<BTreeMap<TargetId, Instance>> {
         let by_id = self.group.target_type == Some(TargetType::Instance);
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for ids in cohort.keys().collect::<Vec<_>>().chunks(200) {
+        for ids in cohort.keys().collect::<Vec<_>>().chunks(MOST_FILTER_VALUES) {
             for instance in
                 self.cloud.instances(&self.scope, &Criteria::one(if by_id { Field::Id } else { Field::Address }, ids)).await?
             {

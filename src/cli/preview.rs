@@ -12,7 +12,7 @@ use crate::binding::Document;
 use crate::ids::Name;
 use crate::plan::TagCheck;
 use crate::reconcile::Answer;
-use crate::status::{Cause, Reason};
+use crate::status::Cause;
 use crate::store::{Dynamo, Key, Store, Stored};
 use crate::time::Timestamp;
 use crate::trigger::{Concern, Request, Trigger};
@@ -23,8 +23,7 @@ pub async fn plan(stack: Stack, documents: &[Document], detailed_exitcode: bool,
     let answer = dry_run(&stack, Concern::Named(overlay.keys().cloned().collect()), overlay).await?;
     out.result(&answer, || render::changes(&answer, true))?;
     let mut problems = answer.bindings.iter().flat_map(|outcome| &outcome.status.problems);
-    let unseen = [Reason::LookupFailed, Reason::TargetGroupNotFound, Reason::SecurityGroupNotFound, Reason::NotOwned];
-    if detailed_exitcode && let Some(problem) = problems.find(|problem| unseen.contains(&problem.reason)) {
+    if detailed_exitcode && let Some(problem) = problems.find(|problem| problem.reason.hides_something()) {
         return Err(ToolError::Other(format!("the plan is not complete, because of {:?}", problem.reason)));
     }
     let due = answer.bindings.iter().any(|outcome| !outcome.changes.is_empty() || !outcome.status.held.is_empty());

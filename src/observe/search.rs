@@ -7,11 +7,10 @@ use std::fmt::Display;
 use futures::future::join_all;
 
 use crate::binding::{Criteria, Field};
+use crate::cloud::MOST_FILTER_VALUES;
 use crate::fault::Lookup;
 use crate::snapshot::Selectable;
 
-/// EC2's limit on the filter values of one call.
-const MOST_VALUES: usize = 200;
 /// With more sets of tag keys than this, one listing by key is cheaper than one for each set.
 const MOST_SHAPES: usize = 4;
 
@@ -89,10 +88,10 @@ fn within_limit(criteria: Criteria) -> Vec<Criteria> {
     let mut fields: Vec<_> = criteria.0.into_iter().collect();
     fields.sort_by_key(|(_, values)| values.len());
     let Some((widest, values)) = fields.pop() else { return Vec::new() };
-    let mut room = MOST_VALUES;
+    let mut room = MOST_FILTER_VALUES;
     fields.truncate(40);
     fields.retain(|(_, values)| {
-        let fits = room.saturating_sub(values.len()) >= MOST_VALUES / 2;
+        let fits = room.saturating_sub(values.len()) >= MOST_FILTER_VALUES / 2;
         room -= if fits { values.len() } else { 0 };
         fits
     });
@@ -146,7 +145,7 @@ mod tests {
     ) -> (BTreeMap<Criteria, Lookup<Vec<crate::ids::InstanceId>>>, usize) {
         let calls = Cell::new(0);
         let list = async |criteria: &Criteria| {
-            assert!(criteria.0.values().map(BTreeSet::len).sum::<usize>() <= MOST_VALUES);
+            assert!(criteria.0.values().map(BTreeSet::len).sum::<usize>() <= MOST_FILTER_VALUES);
             calls.set(calls.get() + 1);
             Ok(fleet.iter().filter(|instance| instance.matches(criteria)).cloned().collect())
         };

@@ -115,6 +115,14 @@ impl Step {
         Some(Change { action, resource: self.resource.label().into(), subject: self.subject(), reason: self.reason.clone() })
     }
 
+    /// Whether this revokes a rule that counts against the same quota as the other's. IPv4 and IPv6 rules have one each.
+    pub fn frees_room_for(&self, other: &Self) -> bool {
+        let (Op::Revoke { rule: old, .. }, Op::Authorize { rule: new, .. }) = (&self.op, &other.op) else { return false };
+        self.resource == other.resource
+            && old.direction == new.direction
+            && old.peer.family().zip(new.peer.family()).is_none_or(|(old, new)| old == new)
+    }
+
     pub fn subject(&self) -> String {
         match &self.op {
             Op::CreateGroup { .. } | Op::UntagGroup | Op::DeleteGroup => self.resource.label().into(),

@@ -12,7 +12,6 @@ use super::{Input, Plan, Stance, World};
 use crate::binding::{Binding, Criteria, Field, Selector, Source};
 use crate::ids::{MemberId, Name, Scope, Target, is_id};
 use crate::snapshot::{Health, Instance, Needs, Selectable, View};
-use crate::status::Reason;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -150,8 +149,7 @@ impl<'a> Inquiry<'_, 'a> {
         problems.extend(
             recorded.filter(|problem| is_named(&problem.message) && !problems.contains(problem)).cloned().collect::<Vec<_>>(),
         );
-        let general = [Reason::LookupFailed, Reason::TargetGroupNotFound, Reason::NotOwned];
-        let problems = problems.into_iter().filter(|problem| general.contains(&problem.reason) || is_named(&problem.message));
+        let problems = problems.into_iter().filter(|problem| problem.reason.hides_something() || is_named(&problem.message));
         Explanation {
             binding: self.intent.name.clone(),
             member: self.asked.clone(),
