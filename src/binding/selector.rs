@@ -96,6 +96,7 @@ impl Selector {
     }
 }
 
+/// The digest is of this text, so its wording, with that of `Criteria` and `Field`, is a stored format.
 impl Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {

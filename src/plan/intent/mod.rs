@@ -32,7 +32,7 @@ use crate::ids::{Family, GroupKey, Name, Resource, Scope, SecurityGroupId, Targe
 use crate::status::Reason;
 use crate::time::Timestamp;
 
-/// What a failed look-up hides of a binding's wants.
+/// What a failed look-up hides of a binding's wants. A missing Auto Scaling group hides nothing: it has no instances.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blind {
     No,

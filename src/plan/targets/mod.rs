@@ -187,7 +187,7 @@ impl<'p, 'a> GroupPlanner<'p, 'a> {
 
     /// While a look-up fails, the brake must not forget when each target was deselected.
     fn remember_undecided(&mut self, earlier: BTreeMap<Target, Deselection>, live: &Targets) {
-        // If only its rules could not be read, the time is now: replacements registered in this run did not serve before.
+        // If the failure hid no member, the time is now: replacements registered in this run did not serve before.
         let knows_members = |owner: &Owner| {
             self.party(&owner.binding).is_some_and(|party| party.acts() && party.uncertain && party.blind == Blind::No)
         };
