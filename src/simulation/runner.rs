@@ -90,7 +90,8 @@ impl Runner {
             let time = if idle {
                 stage.queue.iter().map(|(due, _)| *due).fold(next, Timestamp::min).since(stage.now)
             } else if fastrand::u32(..20_000) < stage.fault_rate {
-                Duration::from_secs(fastrand::u64(5..58))
+                // Some stalls end in the last tenth of a run's time, when it must stop and record.
+                Duration::from_secs(fastrand::u64(pick(&[5, 5, 54])..58))
             } else {
                 Duration::from_millis(fastrand::u64(1..20))
             };
