@@ -7,10 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::check::{Error, ensure, ensure_scope};
+use super::new_group::{NewGroup, ensure_group_name};
 use crate::ids::{Arn, GroupKey, Scope};
 use crate::rule::{Peer, PortRange};
-
-use super::new_group::{NewGroup, ensure_group_name};
 
 /// A target group: one of `use` and `create`, with its options.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

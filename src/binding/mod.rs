@@ -15,14 +15,13 @@ mod tests;
 mod tree;
 mod values;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use group::{GroupEntry, ZoneMode};
 pub use new_group::{GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType};
 pub use rule_entry::{ListedGroup, RuleEntry};
 pub use schema::schema;
+use schemars::JsonSchema;
 pub use selector::{Criteria, DnsSelector, Field, Selector, Source};
+use serde::{Deserialize, Serialize};
 pub use source::{Document, Flaw, read_all, read_stored};
 pub use values::{CheckPort, Either, Seconds};
 

@@ -9,7 +9,6 @@ use super::check::{Error, ensure, ensure_id};
 use super::{CheckPort, Seconds};
 use crate::ids::{Family, Tags, VpcId};
 use crate::rule::Protocol;
-
 use crate::spelling::display_as_serialized;
 
 /// A group that lbsync creates and keeps as written.

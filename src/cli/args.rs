@@ -120,7 +120,7 @@ pub enum Command {
         #[arg(value_parser = name)]
         name: Name,
     },
-    /// Take an instance out of every binding's target groups
+    /// Take an instance out of the target groups of the bindings that select it
     Drain {
         #[arg(value_parser = instance)]
         instance: InstanceId,

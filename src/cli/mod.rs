@@ -16,12 +16,13 @@ mod stack;
 
 use std::process::ExitCode;
 
-use crate::binding::schema;
 use args::{Args, Command};
 use clap::{CommandFactory, Parser};
 use error::ToolError;
 use output::Output;
 use stack::Stack;
+
+use crate::binding::schema;
 
 /// Runs the tool on the process's arguments.
 pub async fn run_tool() -> ExitCode {

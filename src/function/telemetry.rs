@@ -1,7 +1,6 @@
 //! The function's log and metrics, both of which are lines of JSON on standard output.
 
 use serde_json::{Value, json};
-
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 

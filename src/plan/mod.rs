@@ -110,7 +110,7 @@ pub struct Plan {
     configuring: BTreeMap<GroupKey, Vec<usize>>,
 }
 
-/// What must be settled before the plan may be applied. Each calls for more input and another plan.
+/// What must be cleared before the plan may be applied. Each calls for more input and another plan.
 #[derive(Default)]
 pub struct Doubts {
     pub needs: Needs,

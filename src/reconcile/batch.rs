@@ -1,4 +1,4 @@
-//! Brings a batch of bindings to a plan that can be trusted: plan, settle one of its doubts, and plan again.
+//! Brings a batch of bindings to a plan that can be trusted: plan, clear one of its doubts, and plan again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::Reconciler;
 use super::agenda::{Agenda, Urgency};
 use super::leases::Leased;
-
 use super::roster::{Roster, SetAside};
 use crate::cloud::Cloud;
 use crate::ids::{InstanceId, Name, Resource, Scope};
@@ -81,14 +80,14 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
                 return Ok(None);
             }
             let plan = plan(self.input());
-            if !self.settle_a_doubt(&plan).await? {
+            if !self.clear_a_doubt(&plan).await? {
                 return Ok(Some(plan));
             }
         }
     }
 
     /// Returns whether anything was learnt. Each branch only adds to what is known or leased, so this ends.
-    async fn settle_a_doubt(&mut self, plan: &Plan) -> Stored<bool> {
+    async fn clear_a_doubt(&mut self, plan: &Plan) -> Stored<bool> {
         let doubts = &plan.doubts;
         let (sharers, unread) = self.bindings_of(&doubts.instances);
         let (mut partners, mut elsewhere) = (doubts.partners.clone(), BTreeSet::new());

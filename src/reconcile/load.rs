@@ -3,7 +3,6 @@
 use futures::try_join;
 
 use super::batch::Batch;
-
 use super::orders::Orders;
 use crate::cloud::Cloud;
 use crate::ids::Name;

@@ -8,7 +8,7 @@ use futures::{join, try_join};
 
 use super::agenda::{Agenda, Urgency};
 use super::{Reconciler, follow_up};
-use crate::binding::read_stored;
+use crate::binding::{Binding, read_stored};
 use crate::cloud::Cloud;
 use crate::observe::observe;
 use crate::plan::concern::spot_warning;
@@ -73,16 +73,10 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
 
     /// Stores what the triggers say that a later look could not find out, and drops what they end.
     async fn note(&self, triggers: &[Trigger], agenda: &Agenda) -> Stored<()> {
-        let now = self.cloud.now();
         if agenda.dry_run {
             return Ok(());
         }
-        // The stream is in order, so the last record of a name is the one that counts.
-        let last_words: BTreeMap<_, _> = (triggers.iter())
-            .filter_map(|trigger| if let Concern::Stored(name, last) = &trigger.concern { Some((name, last)) } else { None })
-            .collect();
-        let partings = last_words.into_iter().filter_map(|(name, text)| Some((name, read_stored(name, text.as_ref()?).ok()?)));
-        let partings = partings.map(async |(name, binding)| self.store.write(name, &Parting::of(&binding, now)).await);
+        let now = self.cloud.now();
         let notes = triggers.iter().map(async |trigger| match &trigger.concern {
             Concern::Things(things) if let Some(warning) = spot_warning(things, now) => self.store.direct(&warning).await,
             Concern::Queued(Message::FollowUp { bindings, token }) => {
@@ -91,6 +85,18 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             Concern::Sweep => self.store.drop_expired_directives(now).await,
             _ => Ok(()),
         });
+        let partings = deleted(triggers).map(async |binding| self.store.write(&binding.name, &Parting::of(&binding, now)).await);
         try_join!(try_join_all(notes), try_join_all(partings)).map(drop)
     }
+}
+
+/// The last documents of the bindings that the stream says are gone. It is in order, so a name's last record counts.
+fn deleted(triggers: &[Trigger]) -> impl Iterator<Item = Binding> {
+    let mut last_records = BTreeMap::new();
+    for trigger in triggers {
+        if let Concern::Stored(name, last) = &trigger.concern {
+            last_records.insert(name, last);
+        }
+    }
+    last_records.into_iter().filter_map(|(name, text)| read_stored(name, text.as_ref()?).ok())
 }

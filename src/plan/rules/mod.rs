@@ -5,6 +5,8 @@ mod retention;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use retention::{Retention, Stay};
+
 use super::intent::Intent;
 use super::targets::Lingering;
 use super::{Op, Plan, Step, World, may_lag};
@@ -15,7 +17,6 @@ use crate::snapshot::{LiveRule, Rules};
 use crate::state::{Claim, RuleLedger};
 use crate::status::{Held, RuleStatus, WaitReason};
 use crate::time::{Time, Timestamp};
-use retention::{Retention, Stay};
 
 struct RulePlanner<'p, 'a> {
     world: &'p World<'a>,
