@@ -191,17 +191,19 @@ def test_a_second_purge_survives_the_run_that_forgets_the_first(w):
 
 
 def test_a_binding_stored_again_while_a_run_finds_it_missing_keeps_what_it_owns(w):
-    w.group(), w.fleet(1)
-    w.apply(binding(ingress=[tcp(80)]))
+    group, [gone, staying] = w.group(), w.fleet(2)
+    w.apply(binding())
     w.remove("web")
+    w.aws.terminate(gone)
 
     def store_again(call):
         if call.action == "BatchGetItem" and "lbsync-bindings" in call.request["RequestItems"]:
-            w.put("web", binding(ingress=[tcp(80)]))
+            w.put("web", binding())
 
     w.gateway.after.append(store_again)
-    with w.no_writes():
-        assert w.stack.invoke({"reconcile": ["web"]}).result["bindings"][0]["phase"] == "Ready"
+    w.stack.invoke({"reconcile": ["web"]})
+    w.sweep()
+    assert group.ids == {staying.ip}
 
 
 def test_delete_announces_every_group_that_the_purge_will_delete(w):

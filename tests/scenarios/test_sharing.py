@@ -22,12 +22,12 @@ def test_a_rule_stays_under_a_target_that_only_an_observed_binding_wants(w):
 
 
 def test_a_rule_stays_under_a_target_that_a_paused_co_owner_holds_back(w):
-    group, [instance] = w.group(), w.fleet(1)
-    w.apply(sharer("web", ingress=[tcp(80)]), sharer("other"))
+    group, [instance], derived = w.group(), w.fleet(1), {"openPorts": True}
+    w.apply(binding(use=derived, minHealthyPercent=0), sharer("other"))
     w.cli("pause", "other")
-    w.apply(sharer("web", "nobody", ingress=[tcp(80)]), sharer("other", "nobody"))
+    w.apply(binding(role="nobody", use=derived, minHealthyPercent=0), sharer("other", "nobody"))
     w.sweep()
-    assert (group.ids, w.sg.ingress) == ({instance.ip}, {RULE})
+    assert (group.ids, w.sg.ingress) == ({instance.ip}, {f"tcp 80 {w.lb_sg.id}"})
     w.cli("resume", "other")
     w.settle()
     group.finish_draining()
