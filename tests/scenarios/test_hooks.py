@@ -263,3 +263,13 @@ def test_a_launch_waits_out_an_error_of_the_load_balancers_own(w, scaling, monke
     launch(w, scaling)
     w.follow_up()
     assert len(scaling.completed) == completions
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("enforce", [10, 10, 10]), ("observe", [10, 20, 40])])
+def test_only_a_binding_that_can_complete_a_hook_keeps_looking_every_ten_seconds(w, scaling, mode, expected):
+    group, instance = w.group(), scaling.add(w.instance())
+    scaling.pause_at("ready", instance, "Pending:Wait")
+    group.add(instance.ip, zone=w.a.zone)
+    group.targets[instance.ip, 80].state = "initial"
+    w.apply(binding(mode=mode, **HOOKED))
+    assert [w.follow_up() or min(delays(w)) for _ in expected] == expected

@@ -69,16 +69,17 @@ impl Concluder<'_> {
         let status = self.status(stance, &mut report, &route, if applied { &[] } else { &changes });
         let waiting = !status.waits.is_empty() || report.retry != Retry::No;
         let idle = previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
-        let at_hook = report.retry == Retry::AtHook
-            || status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
+        let hook_waits =
+            status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
+        let at_hook = (hook_waits || report.retry == Retry::AtHook) && stance != Stance::Observe;
         // Waiting at a hook must not use up the short delays, which a failed look-up in the middle of it will need.
         let attempts = if waiting && !at_hook && (changes.is_empty() || !applied) { idle.min(20) } else { 0 };
 
         let sweep = self.input.settings.parameters.sweep();
         let resumption = self.paused_until().map(|until| until.since(now) + Duration::from_secs(1)).filter(|rest| *rest <= sweep);
         let next_looks = [
-            (at_hook && stance != Stance::Observe).then_some(HOOK_FOLLOW_UP),
-            (waiting && !matches!(status.phase, Phase::Paused | Phase::Invalid | Phase::Drifted))
+            at_hook.then_some(HOOK_FOLLOW_UP),
+            (waiting && !at_hook && !matches!(status.phase, Phase::Paused | Phase::Invalid | Phase::Drifted))
                 .then(|| (FIRST_FOLLOW_UP * (1 << attempts)).min(sweep)),
             poll.filter(|_| matches!(stance, Stance::Enforce | Stance::Observe)),
             resumption,
