@@ -10,6 +10,7 @@ use super::roster::SetAside;
 use super::{Answer, Sweep};
 use crate::ids::Name;
 use crate::plan::{Conclusion, Occasion};
+use crate::state::Parting;
 use crate::status::Cause;
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
@@ -40,6 +41,8 @@ pub struct Agenda {
     pub is_sweep: bool,
     pub occasions: BTreeMap<Name, Occasion>,
 
+    /// What a dry run would have stored about deleted bindings.
+    pub unstored_partings: BTreeMap<Name, Parting>,
     /// The tokens of the follow-ups that this invocation received.
     pub arrived: BTreeSet<u64>,
     /// The kind of the batch under way.
@@ -64,6 +67,7 @@ impl Agenda {
             is_sweep: false,
             occasions: BTreeMap::new(),
 
+            unstored_partings: BTreeMap::new(),
             arrived: BTreeSet::new(),
             urgency: Urgency::Fresh,
             pending: BTreeMap::new(),

@@ -29,7 +29,7 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         for name in names {
             self.context.catalog.set_spec(&name, orders.texts.remove(&name));
             self.context.catalog.set_route(&name, fetched.take(&name)?);
-            let parting = orders.partings.get(&name).copied();
+            let parting = self.agenda.unstored_partings.get(&name).or(orders.partings.get(&name)).copied();
             let subject = Subject { parting, active: true, ..self.bystander(&name, &mut fetched)? };
             if subject.spec.is_none() && self.context.catalog.route(&name).is_none() {
                 self.roster.set_aside.unknown.insert(name.clone());

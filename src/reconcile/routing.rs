@@ -8,14 +8,16 @@ use futures::{join, try_join};
 
 use super::agenda::{Agenda, Urgency};
 use super::{Reconciler, follow_up};
-use crate::binding::{Binding, read_stored};
+use crate::binding::read_stored;
 use crate::cloud::Cloud;
+use crate::ids::Name;
 use crate::observe::observe;
 use crate::plan::concern::spot_warning;
 use crate::snapshot::{Needs, Snapshot, View};
 use crate::state::Parting;
 use crate::store::{Items, ONLY, Store, Stored};
-use crate::trigger::{Concern, Message, Things, Trigger};
+use crate::time::Timestamp;
+use crate::trigger::{Concern, Message, Removal, Things, Trigger};
 
 impl<C: Cloud, S: Store> Reconciler<C, S> {
     pub(super) async fn route(&mut self, triggers: &[Trigger], agenda: &mut Agenda) -> Stored<()> {
@@ -23,6 +25,9 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             .iter()
             .filter_map(|trigger| if let Concern::Things(things) = &trigger.concern { Some(things) } else { None })
             .collect();
+        if agenda.dry_run {
+            agenda.unstored_partings = partings(triggers, self.cloud.now());
+        }
         let mut seen = Snapshot::default();
         if triggers.iter().all(|trigger| matches!(trigger.concern, Concern::Things(_) | Concern::Queued(_))) {
             // The cached catalog is most likely good, so the instances are looked up while that is checked.
@@ -85,18 +90,27 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             Concern::Sweep => self.store.drop_expired_directives(now).await,
             _ => Ok(()),
         });
-        let partings = deleted(triggers).map(async |binding| self.store.write(&binding.name, &Parting::of(&binding, now)).await);
+        let partings = partings(triggers, now).into_iter().map(async |(name, parting)| {
+            // A late record may be about an earlier binding of this name.
+            let is_news =
+                self.store.read::<Parting>(&name).await?.is_none_or(|stored| stored.noted.seconds() <= parting.noted.seconds());
+            if is_news { self.store.write(&name, &parting).await } else { Ok(()) }
+        });
         try_join!(try_join_all(notes), try_join_all(partings)).map(drop)
     }
 }
 
-/// The last documents of the bindings that the stream says are gone. It is in order, so a name's last record counts.
-fn deleted(triggers: &[Trigger]) -> impl Iterator<Item = Binding> {
+/// How the bindings that the stream says are gone should go. It is in order, so a name's last record counts.
+fn partings(triggers: &[Trigger], now: Timestamp) -> BTreeMap<Name, Parting> {
     let mut last_records = BTreeMap::new();
     for trigger in triggers {
-        if let Concern::Stored(name, last) = &trigger.concern {
-            last_records.insert(name, last);
+        if let Concern::Stored(name, removal) = &trigger.concern {
+            last_records.insert(name, removal.as_ref());
         }
     }
-    last_records.into_iter().filter_map(|(name, text)| read_stored(name, text.as_ref()?).ok())
+    let parting = |(name, removal): (&Name, Option<&Removal>)| {
+        let binding = read_stored(name, &removal?.last_document).ok()?;
+        Some((name.clone(), Parting::of(&binding, removal?.time.unwrap_or(now))))
+    };
+    last_records.into_iter().filter_map(parting).collect()
 }

@@ -105,6 +105,7 @@ partitions! {
     LastSweep => "sweep",
     Memory => "memory",
     Parameters => "parameters",
+    Parting => "parting",
     Record => "status",
     Route => "route",
 
@@ -117,14 +118,6 @@ impl Item for RuleLedger {
     fn expires(&self) -> Option<Timestamp> {
         let last = self.disowned.values().max().filter(|last| self.claims.is_empty() && **last != Timestamp::NEVER)?;
         Some(*last + Duration::from_hours(1))
-    }
-}
-
-impl Item for Parting {
-    const PARTITION: &str = "parting";
-
-    fn expires(&self) -> Option<Timestamp> {
-        Some(self.noted + HISTORY_KEPT)
     }
 }
 

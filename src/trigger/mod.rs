@@ -3,6 +3,8 @@
 mod event;
 mod message;
 
+use std::time::Duration;
+
 pub use event::Things;
 pub use message::Message;
 use serde::Deserialize;
@@ -10,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::ids::Name;
 use crate::status::Cause;
+use crate::time::Timestamp;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PayloadError {
@@ -43,10 +46,17 @@ pub enum Concern {
     Sweep,
     All,
     Named(Vec<Name>),
-    /// An item of the bindings table changed. If it was removed, this has its last document.
-    Stored(Name, Option<String>),
+    /// An item of the bindings table changed, or was removed.
+    Stored(Name, Option<Removal>),
     Queued(Message),
     Things(Things),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Removal {
+    pub last_document: String,
+    /// To the second, rounded down.
+    pub time: Option<Timestamp>,
 }
 
 pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
@@ -76,7 +86,10 @@ pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
 fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
     if let Some(name) = record["dynamodb"]["Keys"]["name"]["S"].as_str().map(Name::from) {
         let removed = record["eventName"] == "REMOVE";
-        let last = record["dynamodb"]["OldImage"]["spec"]["S"].as_str().filter(|_| removed).map(String::from);
+        let seconds = record["dynamodb"]["ApproximateCreationDateTime"].as_f64();
+        let time = seconds.and_then(|seconds| Some(Timestamp(0) + Duration::try_from_secs_f64(seconds).ok()?));
+        let last = record["dynamodb"]["OldImage"]["spec"]["S"].as_str().filter(|_| removed);
+        let last = last.map(|text| Removal { last_document: text.into(), time });
         let cause = Cause::new(if removed { "binding deleted" } else { "binding stored" });
         return Ok(Some(Trigger { concern: Concern::Stored(name, last), cause, dry_run: false }));
     }

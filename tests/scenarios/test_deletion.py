@@ -262,3 +262,26 @@ def test_an_overtaken_deletion_does_not_decide_the_next_one(w):
     w.apply(binding(onDelete="keep"))
     remove_item(w, "sweep")
     assert group.ids == ips(fleet)
+
+
+def test_a_late_record_of_an_earlier_deletion_does_not_overrule_the_tool(w):
+    group, fleet = w.group(), w.fleet(2)
+    w.apply(binding(onDelete="remove"))
+    w.remove("web")
+    w.stack.collect()
+    w.stack.ready[0][1]["dynamodb"]["ApproximateCreationDateTime"] -= 60
+    w.put("web", binding(onDelete="keep"))
+    w.delete("web")
+    assert group.ids == ips(fleet)
+
+
+def test_a_dry_run_of_a_removal_follows_the_document_in_its_record(w):
+    w.group(), w.fleet(1)
+    w.apply(binding(onDelete="keep"))
+    w.put("web", binding(onDelete="remove"))
+    w.stack.collect()
+    w.remove("web")
+    w.stack.collect()
+    with w.no_writes():
+        [outcome] = w.stack.invoke({"Records": [w.stack.ready[-1][1]], "dryRun": True}).result["bindings"]
+    assert [change["action"] for change in outcome["changes"]] == ["Deregister"]
