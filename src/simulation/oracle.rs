@@ -163,7 +163,9 @@ impl Stage {
         let in_swap = deeds().filter(|(other, _)| case.world.targets.contains_key(other) && !case.wanted.contains(other));
         let first = in_swap.filter_map(|(_, deed)| deed.deselected).min().unwrap_or(self.now);
         let served_before = |other: &&Place| {
-            case.world.targets[*other].registered < first && self.deeds.targets.get(*other).is_none_or(|deed| deed.hidden < first)
+            // No listing shows when a target was registered, so one that has been registered anew is new in a stale one too.
+            let slot = self.world.targets.get(*other).unwrap_or(&case.world.targets[*other]);
+            slot.registered < first && self.deeds.targets.get(*other).is_none_or(|deed| deed.hidden < first)
         };
         let served = deselected.len() + case.healthy_wanted(place.0).filter(served_before).count();
         let percents = self.removers(case, place).filter_map(|binding| Some(case.world.enforced(binding)?.percent));
