@@ -37,8 +37,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Catches up with the stored epoch, reading only the documents that other invocations saw change.
-    pub async fn catch_up(&mut self, store: &impl Store, epoch: Option<Epoch>) -> Stored<()> {
+    /// Catches up with the stored epoch. It reads only the `changed` documents, and those that other invocations saw change.
+    pub async fn catch_up(&mut self, store: &impl Store, epoch: Option<Epoch>, mut changed: BTreeSet<Name>) -> Stored<()> {
         if !self.loaded || epoch.is_none() {
             return self.load_all(store).await;
         }
@@ -47,13 +47,16 @@ impl Catalog {
             let differs = |name: &&Name| {
                 self.specs.get(*name).map(|spec| spec.digest) != self.routes.get(*name).and_then(|route| route.digest)
             };
-            let changed: Vec<_> = self.names().into_iter().filter(differs).cloned().collect();
+            changed.extend(self.names().into_iter().filter(differs).cloned());
+        }
+        if !changed.is_empty() {
+            let changed: Vec<_> = changed.into_iter().collect();
             let mut texts = store.specs(Some(&changed)).await?;
             for name in &changed {
                 self.set_spec(name, texts.remove(name));
             }
-            self.epoch = epoch;
         }
+        self.epoch = epoch;
         Ok(())
     }
 

@@ -29,14 +29,18 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             agenda.unstored_partings = partings(triggers, self.cloud.now());
         }
         let mut seen = Snapshot::default();
-        if triggers.iter().all(|trigger| matches!(trigger.concern, Concern::Things(_) | Concern::Queued(_))) {
+        if triggers.iter().all(|trigger| matches!(trigger.concern, Concern::Things(_) | Concern::Queued(_) | Concern::Stored(..)))
+        {
             // The cached catalog is most likely good, so the instances are looked up while that is checked.
             let needs = self.needs(&events, &seen);
             let (noted, epoch, looked_up) =
                 join!(self.note(triggers, agenda), self.store.read(ONLY), observe(&self.cloud, &needs, Duration::ZERO));
             seen = looked_up;
             noted?;
-            self.catalog.catch_up(&self.store, epoch?).await?;
+            let stored = triggers
+                .iter()
+                .filter_map(|trigger| if let Concern::Stored(name, _) = &trigger.concern { Some(name) } else { None });
+            self.catalog.catch_up(&self.store, epoch?, stored.filter(|name| name.fits_a_key()).cloned().collect()).await?;
         } else {
             self.note(triggers, agenda).await?;
             self.catalog.load_all(&self.store).await?;
