@@ -28,6 +28,8 @@ pub struct Deed {
     pub approved: bool,
     /// A stale read hid it from a run that ended by then, which cannot but take it for a new target.
     pub hidden: Timestamp,
+    /// When a stranger put it back while it drained, unless lbsync has registered it or found it wanted since.
+    pub revived: Option<Timestamp>,
     pub needs: BTreeSet<Need>,
 }
 
@@ -156,7 +158,7 @@ impl Deeds {
             if !seen.targets.contains_key(place) {
                 deed.needs.clear();
                 deed.braked = false;
-                deed.owned &= present.is_registered(place);
+                deed.owned &= present.is_registered(place) && deed.revived.is_none();
             }
         }
     }
@@ -227,6 +229,7 @@ impl Stage {
         for (place, member) in world.targets_of(binding) {
             let deed = self.deeds.of(&place);
             deed.claims.insert((binding, member));
+            deed.revived.take_if(|revived| *revived < run.started);
             deed.owned |= world.targets.get(&place).is_some_and(|slot| slot.registered < run.started);
             let machine = world.machine_behind(&place.1);
             let Some(group) = machine.map(|machine| machine.security_group).or(document.security_group) else { continue };

@@ -90,7 +90,7 @@ impl Stage {
             self.register(place.clone());
             let deed = self.deeds.of(place);
             deed.owned = !deed.claims.iter().any(|(binding, _)| self.world.may_abandon(*binding));
-            deed.approved = false;
+            (deed.approved, deed.revived) = (false, None);
         }
     }
 

@@ -18,6 +18,7 @@ use super::world::{
 };
 use crate::binding::read_stored;
 use crate::ids::{InstanceId, Name, Target, TargetId};
+use crate::snapshot::Health;
 use crate::state::{Directive, Directives, Parting, Record};
 use crate::store::{Item as _, encode};
 use crate::time::Timestamp;
@@ -314,7 +315,11 @@ impl Stage {
                 self.world.machines[machine].target(group, pick(&[80, 80, 9999]))
             };
             self.note(format_args!("a stranger registers {target} in {}", GROUPS[group].name));
-            self.register((group, target));
+            let place = (group, target);
+            if self.world.health(&place) == Some(Health::Draining) {
+                self.deeds.of(&place).revived = Some(self.now);
+            }
+            self.register(place);
             (group, "RegisterTargets")
         };
         self.emit(api_call("aws.elasticloadbalancing", call, &json!({"targetGroupArn": arn(group)})));
