@@ -19,6 +19,8 @@ use crate::trigger::Things;
 pub struct Catalog {
     loaded: bool,
     epoch: Option<Epoch>,
+    /// A route was written that the other invocations have not been told of.
+    unannounced: bool,
     specs: BTreeMap<Name, Rc<Spec>>,
     routes: BTreeMap<Name, Route>,
     by_group: OnceCell<BTreeMap<GroupKey, Vec<Name>>>,
@@ -60,11 +62,14 @@ impl Catalog {
         Ok(())
     }
 
-    /// Tells the other invocations that a route changed. This catalog stays good unless one of them got in between.
+    /// Tells the other invocations if a route changed. This catalog stays good unless one of them got in between.
     pub async fn announce(&mut self, store: &impl Store) -> Stored<()> {
+        if !self.unannounced {
+            return Ok(());
+        }
         let (known, new) = (self.epoch.take(), Epoch(fastrand::u64(..)));
         let replaced = store.replace_epoch(new).await?;
-        self.epoch = (replaced == known).then_some(new);
+        (self.epoch, self.unannounced) = ((replaced == known).then_some(new), false);
         Ok(())
     }
 
@@ -76,6 +81,11 @@ impl Catalog {
                 None => self.specs.remove(name),
             };
         }
+    }
+
+    pub fn set_written_route(&mut self, name: &Name, route: Option<Route>) {
+        self.set_route(name, route);
+        self.unannounced = true;
     }
 
     pub fn set_route(&mut self, name: &Name, route: Option<Route>) {

@@ -1,7 +1,8 @@
 //! Writes to the state table, in the order that lets a run be killed after any of them.
 //!
 //! A route names a resource before that resource's ledger names the binding, and stops naming it only afterwards.
-//! A ledger names a target or a rule before AWS is asked for it. So whatever AWS holds can be found again.
+//! A ledger names a target or a rule, and a route the member behind it, before AWS is asked for it. So whatever AWS
+//! holds can be found again.
 
 use futures::future::try_join_all;
 use futures::try_join;
@@ -9,12 +10,14 @@ use futures::try_join;
 use super::batch::Batch;
 use crate::cloud::Cloud;
 use crate::ids::Name;
-use crate::plan::{Plan, Settlement};
+use crate::plan::{BindingPlan, Plan, Settlement};
 use crate::spelling::is_default;
 use crate::state::{Ledgers, Memory, Route};
 use crate::status::{Cause, Change, HistoryEntry};
 use crate::store::{Items, Store, Stored};
 use crate::time::Time;
+
+type Routes<'a> = Vec<(&'a Name, Option<&'a Route>)>;
 
 fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
     value.filter(|value| !is_default(*value))
@@ -35,7 +38,14 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
             return Ok(());
         }
         let memories = plan.bindings.iter().map(|(name, binding)| (name, Some(&binding.memory)));
-        try_join!(self.record_ledgers(&plan.ledgers), self.record_memories(memories.clone()))?;
+        let watches_more = |(name, binding): &(&Name, &BindingPlan)| {
+            self.context.catalog.route(name).is_some_and(|old| !binding.route.watches.is_subset(&old.watches))
+        };
+        let routes: Vec<_> =
+            plan.bindings.iter().filter(watches_more).map(|(name, binding)| (name, Some(&binding.route))).collect();
+        try_join!(self.record_ledgers(&plan.ledgers), self.record_memories(memories), self.write_routes(&routes))?;
+        // Announcing these can wait, and costs a new target no time: whoever completes a hook reads every route first.
+        self.remember_routes(routes);
         self.written = Some(plan.ledgers.clone());
         for (name, binding) in &plan.bindings {
             self.subjects.entry(name.clone()).and_modify(|subject| subject.memory.clone_from(&binding.memory));
@@ -84,16 +94,21 @@ impl<C: Cloud, S: Store> Batch<'_, C, S> {
         try_join_all(memories.map(|(name, memory)| self.context.store.update(name, old(name), stored(memory)))).await.map(drop)
     }
 
-    async fn record_routes(&mut self, mut routes: Vec<(&Name, Option<&Route>)>) -> Stored<()> {
-        let (store, catalog) = (&self.context.store, &mut self.context.catalog);
-        routes.retain(|(name, route)| catalog.route(name) != *route);
-        if routes.is_empty() {
-            return Ok(());
-        }
-        try_join_all(routes.iter().map(|(name, route)| store.update(name, catalog.route(name), *route))).await?;
+    async fn record_routes(&mut self, mut routes: Routes<'_>) -> Stored<()> {
+        routes.retain(|(name, route)| self.context.catalog.route(name) != *route);
+        self.write_routes(&routes).await?;
+        self.remember_routes(routes);
+        self.context.catalog.announce(&self.context.store).await
+    }
+
+    async fn write_routes(&self, routes: &Routes<'_>) -> Stored<()> {
+        let (store, catalog) = (&self.context.store, &self.context.catalog);
+        try_join_all(routes.iter().map(|(name, route)| store.update(name, catalog.route(name), *route))).await.map(drop)
+    }
+
+    fn remember_routes(&mut self, routes: Routes<'_>) {
         for (name, route) in routes {
-            catalog.set_route(name, route.cloned());
+            self.context.catalog.set_written_route(name, route.cloned());
         }
-        catalog.announce(store).await
     }
 }

@@ -1,5 +1,7 @@
 """A failed call or look-up meets hooks, derived rules, created groups and other bindings."""
 
+import time
+
 import pytest
 from harness import ec2, events
 from harness.world import binding, ips, tcp
@@ -260,3 +262,19 @@ def test_a_terminate_hook_is_kept_while_another_run_has_a_binding_of_the_instanc
     slow.finish_draining()
     w.follow_up()
     assert scaling.completed == [("drain", leaving.id, "CONTINUE")]
+
+
+def test_a_terminate_hook_waits_for_a_target_whose_run_was_killed_as_it_registered(w, scaling):
+    _, other = w.group(), w.group("other")
+    w.apply(binding(**HOOKED), binding("other", onDelete="remove"))
+    instance = scaling.add(w.instance())
+    w.gateway.after.append(lambda call: call.action == "RegisterTargets" and w.stack.cold_start())
+    w.stack.seconds = 4
+    assert w.stack.invoke({"reconcile": ["other"]}).error and other.ids == {instance.ip}
+    w.gateway.after.clear()
+    time.sleep(w.stack.seconds)  # Its leases lapse.
+    w.stack.seconds = 120
+    w.remove("other")
+    scaling.pause_at("drain", instance, "Terminating:Wait")
+    w.stack.invoke({"reconcile": ["web"]})
+    assert (scaling.completed, other.ids) == ([], set())
