@@ -86,3 +86,18 @@ def test_draining_targets_count_for_the_brake_after_a_listing_that_shows_them_se
         w.sweep()
     w.sweep()
     assert (group.ids, w.phase()) == (ips(fleet[4:]), "Held")
+
+
+def test_a_target_registered_anew_stays_owned_through_listings_of_its_earlier_life(w):
+    group, [instance] = w.group(), w.fleet(1)
+    w.apply(binding())
+    instance.state = "stopped"
+    w.sweep()
+    draining, instance.state = deepcopy(group.targets), "running"
+    w.sweep()
+    w.aws.terminate(instance)
+    for earlier in (draining, {}):
+        with lagging(w, "DescribeTargetHealth", group, targets=earlier):
+            w.sweep()
+    w.sweep()
+    assert group.ids == set()

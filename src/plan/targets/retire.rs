@@ -4,7 +4,7 @@ use super::GroupPlanner;
 use super::brake::Measure;
 use crate::ids::{Resource, Target, TargetId};
 use crate::plan::intent::{Blind, Intent, Purpose};
-use crate::plan::{Op, Stance, Step};
+use crate::plan::{Op, Stance, Step, may_lag};
 use crate::snapshot::{Health, Registration, Targets};
 use crate::state::{Holding, Owner};
 use crate::status::{Held, WaitReason};
@@ -12,7 +12,8 @@ use crate::time::Time;
 
 impl<'p, 'a> GroupPlanner<'p, 'a> {
     pub(super) fn drain(&mut self, target: &Target, holding: &mut Holding) {
-        holding.leaving = true;
+        // Just after a registration, a read that lags may still show the draining that went before it.
+        holding.leaving |= !may_lag(holding.sent, self.world.now) || self.ledger.deselected.contains_key(target);
         for owner in &holding.owners {
             self.lingering.add(self.key, target, owner);
             if let Some(party) = self.actor(&owner.binding) {
