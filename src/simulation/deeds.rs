@@ -64,8 +64,8 @@ pub struct Admission {
 
 impl Admission {
     /// The rule is wanted while the machine has the role, and held while no machine has.
-    fn stands(&self, world: &World) -> bool {
-        let (stored, machine) = (&world.bindings[self.binding], &world.machines[self.machine]);
+    pub fn stands(&self, world: &World) -> bool {
+        let (stored, Some(machine)) = (&world.bindings[self.binding], world.machines.get(self.machine)) else { return false };
         let unedited = stored.item == Item::Valid && stored.last_valid.as_ref() == Some(&self.document);
         let replaced = machine.role != Some(self.role) && world.peers(self.role).next().is_some();
         unedited && world.is_fit_peer(machine) && !replaced
@@ -147,8 +147,7 @@ impl Deeds {
             }
         }
         if part != Part::Targets {
-            self.admissions
-                .retain(|admission| admission.machine < seen.machines.len() && admission.stands(&present.with(part, seen)));
+            self.admissions.retain(|admission| admission.stands(&present.with(part, seen)));
             return;
         }
         for place in present.targets.keys().filter(|place| !seen.is_registered(place)) {

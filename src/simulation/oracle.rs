@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 
+use super::deeds::Admission;
 use super::stage::{Seen, Stage};
 use super::wants::{Opening, every_binding};
 use super::world::{ACCOUNT, BINDINGS, GROUPS, LAUNCH_HOOK, Machine, Part, Place, REGION, SECURITY_GROUPS, World};
@@ -205,6 +206,8 @@ impl Stage {
             };
             deed.needs.iter().any(|need| need.opening == *opening) && views.iter().all(in_use)
         });
+        // A run is certified as it ends, which may be after the next one has been shown an earlier world.
+        let is_held = |admission: &Admission| admission.opening == *opening && views.iter().all(|view| admission.stands(view));
         let objection = if !self.views(run, &[Part::Rules]).iter().any(tagged) {
             ("1", "it is someone else's".into())
         } else if let Some(binding) = wanter {
@@ -213,7 +216,7 @@ impl Stage {
             ("1", "no binding may act".into())
         } else if let Some((place, _)) = dependant {
             ("2", format!("{} needs it", named(place)))
-        } else if self.deeds.admissions.iter().any(|admission| admission.opening == *opening) {
+        } else if self.deeds.admissions.iter().any(is_held) {
             ("2", "its selector came back empty while the peer still runs".into())
         } else {
             return;
