@@ -25,7 +25,7 @@ def main(names):
                 print(f"{'':<14} {line}")
     if missed:
         sys.exit(f"\nOver budget: {', '.join(dict.fromkeys(missed))}")
-    print("\nEvery figure is within its budget.")
+    print("\nEvery figure that has a budget is within it.")
 
 
 main(sys.argv[1:])
