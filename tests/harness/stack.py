@@ -65,7 +65,7 @@ class Stack:
         ]
         return [s for policy in role.get("Policies", []) + attached for s in as_list(policy["PolicyDocument"]["Statement"])]
 
-    def start_function(self):
+    def start_function(self, under=()):
         variables = {k: as_text(v) for k, v in self.settings.get("Environment", {}).get("Variables", {}).items()}
         variables |= environment(self.gateway, "function") | {
             "AWS_LAMBDA_FUNCTION_NAME": self.arn.rsplit(":", 1)[1], "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
@@ -73,7 +73,7 @@ class Stack:
             "AWS_LAMBDA_LOG_GROUP_NAME": "group", "AWS_LAMBDA_LOG_STREAM_NAME": "stream",
             "AWS_LAMBDA_LOG_FORMAT": self.settings.get("LoggingConfig", {}).get("LogFormat", "Text"),
         }  # fmt: skip
-        self.functions.append(Function(BINARIES / "bootstrap", self.arn, variables))
+        self.functions.append(Function(BINARIES / "bootstrap", self.arn, variables, under))
         return self.functions[-1]
 
     def invoke(self, payload, function=None):

@@ -2,12 +2,13 @@
 
 import sys
 
-from .rows import ROWS, Figure
+from .rows import ON_REQUEST, ROWS, Figure
 
 
 def main(names):
-    if unknown := [name for name in names if name not in ROWS]:
-        sys.exit(f"error: there is no row `{unknown[0]}`; the rows are {', '.join(ROWS)}")
+    rows = ROWS | ON_REQUEST
+    if unknown := [name for name in names if name not in rows]:
+        sys.exit(f"error: there is no row `{unknown[0]}`; the rows are {', '.join(rows)}")
     if sys.platform != "linux":
         sys.exit("error: the benchmark reads CPU and memory as Linux reports them")
     sys.stdout.reconfigure(line_buffering=True)
@@ -15,7 +16,7 @@ def main(names):
     print(f"{'Row':<12} {'Work':<52} {'Measured':>8} {'Budget':>7}")
     missed = []
     for name in names or ROWS:
-        for line in ROWS[name]():
+        for line in rows[name]():
             if isinstance(line, Figure):
                 met = line.value <= line.budget
                 missed += [name] * (not met)

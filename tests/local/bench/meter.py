@@ -1,6 +1,9 @@
 """What the function's process spends. It reads Linux's accounts, so the harness's own work is left out."""
 
 import re
+import shutil
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,3 +42,14 @@ def measure(w, work):
         work()
     assert function.alive, f"the function ended:\n{function.log[-2000:]}"
     return Spent(calls, cpu_ms(function) - cpu, time.monotonic() - began, len(stack.outcomes) - invoked, peak_mb(function))
+
+
+def count_instructions(w, *works):
+    """Yield the instructions that each of `works` takes, outside the kernel. Unlike time, they repeat on a busy machine."""
+    valgrind = shutil.which("valgrind") or sys.exit("error: counting instructions needs valgrind")
+    dumps = w.folder / "callgrind"
+    function = w.stack.start_function(under=[valgrind, "--quiet", "--tool=callgrind", f"--callgrind-out-file={dumps}"])
+    for number, work in enumerate(works, 1):
+        measure(w, work)
+        subprocess.run(["callgrind_control", "--dump", str(function.process.pid)], check=True, capture_output=True)
+        yield int(re.search(r"^summary: (\d+)", Path(f"{dumps}.{number}").read_text(), re.MULTILINE)[1])

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 
 from harness.world import round_trips
 
@@ -112,13 +112,30 @@ def _memory(bindings, budget):
     yield _time("the first sync", run.first_sync)
 
 
-def _growth(what, small, large):
-    for label, before, after in (("first sync", small.first_sync, large.first_sync), ("sweep", small.sweep, large.sweep)):
-        yield Figure(f"Ten times the {what}: {label}", after.cpu_ms / before.cpu_ms, 12, "times the CPU")
-        yield f"{before.cpu_ms:.1f} ms, then {after.cpu_ms:.1f} ms"
+def _growth(what, smalls, large):
+    for label, work in (("first sync", "first_sync"), ("sweep", "sweep")):
+        before, after = [getattr(small, work).cpu_ms for small in smalls], getattr(large, work).cpu_ms
+        yield Figure(f"Ten times the {what}: {label}", after / mean(before), 12, "times the CPU")
+        spread = f" (the mean of {len(before)}, from {min(before):.0f} to {max(before):.0f})" if len(before) > 1 else ""
+        yield f"{mean(before):.1f} ms{spread}, then {after:.1f} ms"
 
 
-# The last three share the run of 1,000 bindings, which takes most of the time.
+def bindings():
+    """A shared machine's speed drifts by more than the budget's margin, so ten small runs surround the large one."""
+    before = [estate(100, 10, repeat=n) for n in range(5)]
+    large = estate(1000, 10)
+    after = [estate(100, 10, repeat=n) for n in range(5, 10)]
+    yield from _growth("bindings (100 to 1,000)", before + after, large)
+
+
+def instructions():
+    small, large = workloads.instructions(100, 10), workloads.instructions(1000, 10)
+    for label, before, after in zip(("first sync", "sweep"), small, large, strict=True):
+        yield Figure(f"Ten times the bindings (100 to 1,000): {label}", after / before, 12, "times as many")
+        yield f"{before / 1e6:,.0f} million instructions, then {after / 1e6:,.0f} million"
+
+
+# The last three share the run of 1,000 bindings.
 ROWS = {
     "join": join,
     "unrelated": unrelated,
@@ -127,8 +144,11 @@ ROWS = {
     "sweep": lambda: _sweep(100),
     "cold-start": cold_start,
     "memory": lambda: _memory(100, 40),
-    "members": lambda: _growth("members (100 to 1,000)", estate(1, 100, sweeps=5), estate(1, 1000, sweeps=5)),
+    "members": lambda: _growth("members (100 to 1,000)", [estate(1, 100, sweeps=5)], estate(1, 1000, sweeps=5)),
+    "bindings": bindings,
     "sweep-1000": lambda: _sweep(1000),
     "memory-1000": lambda: _memory(1000, 128),
-    "bindings": lambda: _growth("bindings (100 to 1,000)", estate(100, 10), estate(1000, 10)),
 }
+
+# Run only when named, because it needs valgrind.
+ON_REQUEST = {"instructions": instructions}

@@ -13,7 +13,7 @@ from harness.stack import environment
 from harness.world import binding, ips
 
 from ..deploy import deployed
-from .meter import Spent, cpu_ms, measure
+from .meter import Spent, count_instructions, cpu_ms, measure
 
 DERIVED = {"openPorts": True}
 ROUND_TRIP = 0.5  # Seconds added to each call: enough to tell a wait for AWS from a busy machine.
@@ -93,18 +93,30 @@ class Estate:
     related_event: Spent
 
 
-@cache
-def estate(bindings, members, sweeps=1):
-    """Bindings with a target group each. `sweep` is the median by CPU."""
+def _populate(w, bindings, members):
+    w.a.cidr, w.b.cidr = "10.0.64.0/18", "10.0.128.0/18"  # Room for 10,000 instances.
+    groups = [w.group(f"app-{n}") for n in range(bindings)]
+    for n, group in enumerate(groups):
+        subnet = (w.a, w.b)[n % 2]
+        # Registered already, because lbsync paces registrations and the wait would measure nothing.
+        for instance in w.fleet(members, subnet, role=group.name):
+            group.add(instance.ip, zone=subnet.zone)
+        w.put(group.name, binding(group.name, role=group.name, use=DERIVED))
+    return groups
+
+
+def instructions(bindings, members):
+    """What the function executes in a first sync, and in a sweep."""
     with deployed() as w:
-        w.a.cidr, w.b.cidr = "10.0.64.0/18", "10.0.128.0/18"  # Room for 10,000 instances.
-        groups = [w.group(f"app-{n}") for n in range(bindings)]
-        for n, group in enumerate(groups):
-            subnet = (w.a, w.b)[n % 2]
-            # Registered already, because lbsync paces registrations and the wait would measure nothing.
-            for instance in w.fleet(members, subnet, role=group.name):
-                group.add(instance.ip, zone=subnet.zone)
-            w.put(group.name, binding(group.name, role=group.name, use=DERIVED))
+        _populate(w, bindings, members)
+        return list(count_instructions(w, w.settle, w.sweep))
+
+
+@cache
+def estate(bindings, members, sweeps=1, repeat=0):
+    """Bindings with a target group each. `sweep` is the median by CPU. Each value of `repeat` is a run of its own."""
+    with deployed() as w:
+        groups = _populate(w, bindings, members)
         first = measure(w, w.settle)
         with w.no_writes():
             swept = sorted((measure(w, w.sweep) for _ in range(sweeps)), key=lambda spent: spent.cpu_ms)[sweeps // 2]
