@@ -3,12 +3,16 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 from statistics import mean, median
 
 from harness.world import round_trips
 
 from . import workloads
 from .workloads import ROUND_TRIP, estate
+
+# Several rows read the same run, which is therefore made once.
+shared_estate = cache(estate)
 
 
 @dataclass
@@ -69,7 +73,7 @@ def join():
 
 
 def unrelated():
-    run = estate(100, 10)
+    run = shared_estate(100, 10)
     read = sum(call.reply_size for call in run.unrelated_event.calls if call.service == "dynamodb")
     yield Figure("An unrelated event, among 100 bindings", len(run.unrelated_event.cloud), 1, "calls")
     yield Figure("What it reads from DynamoDB", read, 3999, "bytes")
@@ -91,7 +95,7 @@ def burst():
 
 
 def _sweep(bindings):
-    spent = estate(bindings, 10).sweep
+    spent = shared_estate(bindings, 10).sweep
     yield Figure(f"A quiet sweep of {bindings:,} bindings", len(spent.cloud) / bindings, 1.15, "calls a group")
     yield Figure("What ELB would throttle of it", _throttled(spent.calls), 0, "calls")
     yield _actions(spent.cloud)
@@ -106,7 +110,7 @@ def cold_start():
 
 
 def _memory(bindings, budget):
-    run = estate(bindings, 10)
+    run = shared_estate(bindings, 10)
     yield Figure(f"Peak memory at {bindings:,} bindings of 10 members", run.sweep.peak_mb, budget, "MB")
     yield f"{run.first_sync.peak_mb:.1f} MB after the first sync, {run.sweep.peak_mb:.1f} MB after a sweep"
     yield _time("the first sync", run.first_sync)
@@ -122,9 +126,9 @@ def _growth(what, smalls, large):
 
 def bindings():
     """A shared machine's speed drifts by more than the budget's margin, so ten small runs surround the large one."""
-    before = [estate(100, 10, repeat=n) for n in range(5)]
-    large = estate(1000, 10)
-    after = [estate(100, 10, repeat=n) for n in range(5, 10)]
+    before = [estate(100, 10) for _ in range(5)]
+    large = shared_estate(1000, 10)
+    after = [estate(100, 10) for _ in range(5)]
     yield from _growth("bindings (100 to 1,000)", before + after, large)
 
 

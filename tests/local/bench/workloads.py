@@ -1,10 +1,9 @@
-"""The work that is measured. Several rows read the same run, which is therefore made once."""
+"""The work that is measured."""
 
 import shlex
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from harness import events
@@ -112,9 +111,8 @@ def instructions(bindings, members):
         return list(count_instructions(w, w.settle, w.sweep))
 
 
-@cache
-def estate(bindings, members, sweeps=1, repeat=0):
-    """Bindings with a target group each. `sweep` is the median by CPU. Each value of `repeat` is a run of its own."""
+def estate(bindings, members, sweeps=1):
+    """Bindings with a target group each. `sweep` is the median by CPU."""
     with deployed() as w:
         groups = _populate(w, bindings, members)
         first = measure(w, w.settle)
