@@ -9,7 +9,8 @@ use crate::fault::Lookup;
 use crate::ids::{InstanceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Rule};
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet,
+    TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -86,22 +87,43 @@ pub trait Cloud {
     /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches them.
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>>;
-    async fn scaling_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>>;
-    async fn lifecycles(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<BTreeMap<InstanceId, Lifecycle>>;
+    async fn scaling_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, ScalingGroup>>;
+    async fn lifecycles(
+        &self,
+        scope: &Scope,
+        ids: &[InstanceId],
+    ) -> Lookup<BTreeMap<InstanceId, Lifecycle>>;
     /// A name that exists but has no address of the family gives an empty list.
     async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>>;
 
-    async fn target_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>>;
+    async fn target_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, TargetGroup>>;
     async fn targets(&self, scope: &Scope, arn: &str) -> Lookup<Targets>;
     async fn attributes(&self, scope: &Scope, arn: &str) -> Lookup<Tags>;
     async fn group_tags(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Tags>>;
-    async fn balancers(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>>;
+    async fn balancers(&self, scope: &Scope, arns: &[String])
+    -> Lookup<BTreeMap<String, Balancer>>;
 
     async fn subnets(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Subnet>>>;
     async fn blocks(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Cidr>>>;
     async fn zone_ids(&self, scope: &Scope) -> Lookup<BTreeMap<Zone, String>>;
-    async fn security_groups(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>>;
-    async fn rules(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, Rules>>;
+    async fn security_groups(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>>;
+    async fn rules(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, Rules>>;
 
     /// Returns the ARN. AWS also answers so for a group that was already there, whoever made it.
     async fn create_group(&self, scope: &Scope, group: &NewGroup, tags: &Tags) -> Lookup<String>;

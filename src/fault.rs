@@ -47,7 +47,10 @@ pub enum ZoneCure {
 
 impl Fault {
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     pub fn may_have_happened(&self) -> bool {
@@ -56,6 +59,8 @@ impl Fault {
 
     /// Whether AWS's message names this address or id, as a whole word.
     pub fn names(&self, word: &str) -> bool {
-        self.message.split(['\'', '"', ' ', ',']).any(|part| part == word)
+        self.message
+            .split(['\'', '"', ' ', ','])
+            .any(|part| part == word)
     }
 }

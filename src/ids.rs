@@ -65,7 +65,12 @@ id_types! {
 pub fn is_id(prefix: &str, text: &str) -> bool {
     text.strip_prefix(prefix)
         .and_then(|rest| rest.strip_prefix('-'))
-        .is_some_and(|rest| (1..=40).contains(&rest.len()) && rest.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit()))
+        .is_some_and(|rest| {
+            (1..=40).contains(&rest.len())
+                && rest
+                    .bytes()
+                    .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
+        })
 }
 
 /// A short checksum that is stable across releases, to notice that a text has changed.
@@ -85,7 +90,12 @@ pub struct Arn<'a> {
 impl<'a> Arn<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         match text.splitn(6, ':').collect::<Vec<_>>()[..] {
-            ["arn", _, service, region, account, resource] => Some(Self { service, region, account, resource }),
+            ["arn", _, service, region, account, resource] => Some(Self {
+                service,
+                region,
+                account,
+                resource,
+            }),
             _ => None,
         }
     }
@@ -126,7 +136,11 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub const HOME: Self = Self { region: None, role: None, external_id: None };
+    pub const HOME: Self = Self {
+        region: None,
+        role: None,
+        external_id: None,
+    };
 
     pub fn is_home(&self) -> bool {
         *self == Self::HOME
@@ -171,7 +185,8 @@ pub enum TargetId {
 
 impl From<&str> for TargetId {
     fn from(text: &str) -> Self {
-        text.parse().map_or_else(|_| Self::Instance(text.into()), Self::Address)
+        text.parse()
+            .map_or_else(|_| Self::Instance(text.into()), Self::Address)
     }
 }
 
@@ -204,7 +219,12 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, String> {
         text.rsplit_once(':')
-            .and_then(|(id, port)| Some(Self { id: id.trim_matches(['[', ']']).into(), port: port.parse().ok()? }))
+            .and_then(|(id, port)| {
+                Some(Self {
+                    id: id.trim_matches(['[', ']']).into(),
+                    port: port.parse().ok()?,
+                })
+            })
             .ok_or_else(|| format!("`{text}` is not a target"))
     }
 }
@@ -231,7 +251,9 @@ impl Display for MemberId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Family {
     #[default]
@@ -241,7 +263,11 @@ pub enum Family {
 
 impl Family {
     pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+        if address.is_ipv4() {
+            Self::Ipv4
+        } else {
+            Self::Ipv6
+        }
     }
 }
 

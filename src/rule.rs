@@ -59,8 +59,13 @@ impl Protocol {
     pub const TCP: Self = Self(6);
     pub const UDP: Self = Self(17);
     pub const ICMPV6: Self = Self(58);
-    const NAMES: [(Self, &str); 5] =
-        [(Self::ALL, "all"), (Self::ICMP, "icmp"), (Self::TCP, "tcp"), (Self::UDP, "udp"), (Self::ICMPV6, "icmpv6")];
+    const NAMES: [(Self, &str); 5] = [
+        (Self::ALL, "all"),
+        (Self::ICMP, "icmp"),
+        (Self::TCP, "tcp"),
+        (Self::UDP, "udp"),
+        (Self::ICMPV6, "icmpv6"),
+    ];
 
     pub fn has_ports(self) -> bool {
         self == Self::TCP || self == Self::UDP
@@ -75,7 +80,10 @@ impl FromStr for Protocol {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let named = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(protocol, _)| *protocol);
+        let named = Self::NAMES
+            .iter()
+            .find(|(_, name)| name.eq_ignore_ascii_case(text))
+            .map(|(protocol, _)| *protocol);
         named
             .or_else(|| text.parse().ok().filter(|number| (-1..=255).contains(number)).map(Self))
             .ok_or_else(|| format!("`{text}` is not a protocol; use tcp, udp, icmp, icmpv6, all or a number up to 255"))
@@ -94,7 +102,11 @@ impl Display for Protocol {
 impl Traffic {
     /// EC2 ignores the ports of any protocol but TCP, UDP and ICMP, so they are no part of the identity.
     pub fn new(protocol: Protocol, from: i32, to: i32) -> Self {
-        let (from, to) = if protocol.has_ports() || protocol.is_icmp() { (from, to) } else { (-1, -1) };
+        let (from, to) = if protocol.has_ports() || protocol.is_icmp() {
+            (from, to)
+        } else {
+            (-1, -1)
+        };
         Self { protocol, from, to }
     }
 
@@ -104,12 +116,17 @@ impl Traffic {
 
     /// The ports that it opens: all of them, for a protocol that has none.
     pub fn ports(self) -> std::ops::RangeInclusive<i32> {
-        if self.protocol.has_ports() { self.from..=self.to } else { 0..=65535 }
+        if self.protocol.has_ports() {
+            self.from..=self.to
+        } else {
+            0..=65535
+        }
     }
 
     pub fn overlaps(self, other: Self) -> bool {
         let (mine, theirs) = (self.ports(), other.ports());
-        (self.protocol == other.protocol || [self.protocol, other.protocol].contains(&Protocol::ALL))
+        (self.protocol == other.protocol
+            || [self.protocol, other.protocol].contains(&Protocol::ALL))
             && mine.start() <= theirs.end()
             && theirs.start() <= mine.end()
     }
@@ -134,15 +151,23 @@ impl FromStr for PortRange {
         let (low, high) = text.split_once(['-', '–']).unwrap_or((text, text));
         match (low.trim().parse(), high.trim().parse()) {
             (Ok(low), Ok(high)) if low <= high => Ok(Self { low, high }),
-            (Ok(_), Ok(_)) => Err(format!("the range `{text}` runs backwards; put the lower port first")),
-            _ => Err(format!("`{text}` is not a port up to 65535 or a range such as 7000-8000; write several as [80, 443]")),
+            (Ok(_), Ok(_)) => Err(format!(
+                "the range `{text}` runs backwards; put the lower port first"
+            )),
+            _ => Err(format!(
+                "`{text}` is not a port up to 65535 or a range such as 7000-8000; write several as [80, 443]"
+            )),
         }
     }
 }
 
 impl Display for PortRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.low == self.high { self.low.fmt(f) } else { write!(f, "{}-{}", self.low, self.high) }
+        if self.low == self.high {
+            self.low.fmt(f)
+        } else {
+            write!(f, "{}-{}", self.low, self.high)
+        }
     }
 }
 
@@ -183,12 +208,19 @@ impl FromStr for Cidr {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // The standard parser refuses 010.0.0.1, which some read as octal.
-        let (address, length) = text.split_once('/').map_or((text, None), |(address, length)| (address, Some(length)));
-        let block = address.parse::<IpAddr>().ok().and_then(|address| match length {
-            Some(length) => IpNet::new(address, length.parse().ok()?).ok(),
-            None => Some(address.into()),
-        });
-        block.map(|block| Self(block.trunc())).ok_or_else(|| format!("`{text}` is not an address or a CIDR block"))
+        let (address, length) = text
+            .split_once('/')
+            .map_or((text, None), |(address, length)| (address, Some(length)));
+        let block = address
+            .parse::<IpAddr>()
+            .ok()
+            .and_then(|address| match length {
+                Some(length) => IpNet::new(address, length.parse().ok()?).ok(),
+                None => Some(address.into()),
+            });
+        block
+            .map(|block| Self(block.trunc()))
+            .ok_or_else(|| format!("`{text}` is not an address or a CIDR block"))
     }
 }
 
@@ -217,7 +249,9 @@ impl FromStr for Peer {
         } else if is_id("pl", text) {
             Ok(Self::PrefixList(text.into()))
         } else {
-            text.parse().map(Self::Cidr).map_err(|error| format!("{error}, nor the id of a security group or prefix list"))
+            text.parse()
+                .map(Self::Cidr)
+                .map_err(|error| format!("{error}, nor the id of a security group or prefix list"))
         }
     }
 }
@@ -234,7 +268,11 @@ impl Display for Peer {
 
 impl Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let word = if self.direction == Direction::Ingress { "from" } else { "to" };
+        let word = if self.direction == Direction::Ingress {
+            "from"
+        } else {
+            "to"
+        };
         write!(f, "{} {word} {}", self.traffic, self.peer)
     }
 }
@@ -245,15 +283,23 @@ impl FromStr for Rule {
     fn from_str(text: &str) -> Result<Self, String> {
         let malformed = || format!("`{text}` is not a rule");
         let words: Vec<_> = text.split(' ').collect();
-        let [protocol, ports @ .., word @ ("from" | "to"), peer] = &words[..] else { return Err(malformed()) };
+        let [protocol, ports @ .., word @ ("from" | "to"), peer] = &words[..] else {
+            return Err(malformed());
+        };
         let protocol: Protocol = protocol.parse()?;
         let (from, to) = match ports.first() {
             None => ("-1", "-1"),
-            Some(ports) => ports.split_once(['-', '/']).unwrap_or((ports, if protocol.is_icmp() { "-1" } else { ports })),
+            Some(ports) => ports
+                .split_once(['-', '/'])
+                .unwrap_or((ports, if protocol.is_icmp() { "-1" } else { ports })),
         };
         let number = |text: &str| text.parse().map_err(|_| malformed());
         Ok(Self {
-            direction: if *word == "from" { Direction::Ingress } else { Direction::Egress },
+            direction: if *word == "from" {
+                Direction::Ingress
+            } else {
+                Direction::Egress
+            },
             traffic: Traffic::new(protocol, number(from)?, number(to)?),
             peer: peer.parse()?,
         })
@@ -288,7 +334,21 @@ mod tests {
     #[test]
     fn a_block_is_private_only_if_all_of_it_is() {
         let private = |text: &str| text.parse::<Cidr>().unwrap().is_private();
-        assert!(["10.0.0.0/8", "172.31.0.1", "100.64.0.0/10", "fd00::/8"].into_iter().all(private));
-        assert!(!["10.0.0.0/7", "172.32.0.0/16", "0.0.0.0/0", "::/0", "2001:db8::1"].into_iter().any(private));
+        assert!(
+            ["10.0.0.0/8", "172.31.0.1", "100.64.0.0/10", "fd00::/8"]
+                .into_iter()
+                .all(private)
+        );
+        assert!(
+            ![
+                "10.0.0.0/7",
+                "172.32.0.0/16",
+                "0.0.0.0/0",
+                "::/0",
+                "2001:db8::1"
+            ]
+            .into_iter()
+            .any(private)
+        );
     }
 }

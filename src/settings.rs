@@ -38,25 +38,49 @@ pub enum Access {
 
 impl Default for Parameters {
     fn default() -> Self {
-        Self { access: Access::Tagged, public_ports: Vec::new(), allowed_roles: BTreeSet::new(), sweep_minutes: 5 }
+        Self {
+            access: Access::Tagged,
+            public_ports: Vec::new(),
+            allowed_roles: BTreeSet::new(),
+            sweep_minutes: 5,
+        }
     }
 }
 
 impl Parameters {
     /// Reads the variables that `template.yaml` sets.
     pub fn from_environment() -> Result<Self, String> {
-        fn list<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+        fn list<T>(
+            name: &str,
+            parse: impl Fn(&str) -> Result<T, String>,
+        ) -> Result<Vec<T>, String> {
             let text = std::env::var(name).unwrap_or_default();
-            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-            items.map(|item| parse(item).map_err(|error| format!("{name}: {error}"))).collect()
+            let items = text
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty());
+            items
+                .map(|item| parse(item).map_err(|error| format!("{name}: {error}")))
+                .collect()
         }
         let defaults = Self::default();
-        let minutes = |text: &str| text.parse().map_err(|_| format!("`{text}` is not a whole number"));
+        let minutes = |text: &str| {
+            text.parse()
+                .map_err(|_| format!("`{text}` is not a whole number"))
+        };
         Ok(Self {
-            access: list("LBSYNC_ACCESS", |text| clap::ValueEnum::from_str(text, true))?.pop().unwrap_or(defaults.access),
+            access: list("LBSYNC_ACCESS", |text| {
+                clap::ValueEnum::from_str(text, true)
+            })?
+            .pop()
+            .unwrap_or(defaults.access),
             public_ports: list("LBSYNC_PUBLIC_PORTS", str::parse)?,
-            allowed_roles: list("LBSYNC_ALLOWED_ROLES", |text| Ok(text.to_owned()))?.into_iter().collect(),
-            sweep_minutes: list("LBSYNC_SWEEP_MINUTES", minutes)?.pop().unwrap_or(defaults.sweep_minutes),
+            allowed_roles: list("LBSYNC_ALLOWED_ROLES", |text| Ok(text.to_owned()))?
+                .into_iter()
+                .collect(),
+            sweep_minutes: list("LBSYNC_SWEEP_MINUTES", minutes)?
+                .pop()
+                .unwrap_or(defaults.sweep_minutes),
         })
     }
 
@@ -66,11 +90,18 @@ impl Parameters {
 
     pub fn may_assume(&self, role: &str) -> Lookup<()> {
         let why = match self.access {
-            _ if !self.allowed_roles.contains(role) => "is not in the stack's AllowedRoles; add it there, or correct the binding",
-            Access::ReadOnly => "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`",
+            _ if !self.allowed_roles.contains(role) => {
+                "is not in the stack's AllowedRoles; add it there, or correct the binding"
+            }
+            Access::ReadOnly => {
+                "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`"
+            }
             Access::Tagged | Access::Account => return Ok(()),
         };
-        Err(Fault::new(FaultKind::RoleNotAllowed, format!("the role {role} {why}")))
+        Err(Fault::new(
+            FaultKind::RoleNotAllowed,
+            format!("the role {role} {why}"),
+        ))
     }
 
     /// Whether `PublicPorts` lets this rule be written.
@@ -80,8 +111,15 @@ impl Parameters {
             Peer::PrefixList(_) => true,
             Peer::Group(_) => false,
         };
-        let listed = |port| self.public_ports.iter().any(|range| (range.low.into()..=range.high.into()).contains(&port));
-        !public || rule.direction == Direction::Egress || rule.traffic.protocol.is_icmp() || rule.traffic.ports().all(listed)
+        let listed = |port| {
+            self.public_ports
+                .iter()
+                .any(|range| (range.low.into()..=range.high.into()).contains(&port))
+        };
+        !public
+            || rule.direction == Direction::Egress
+            || rule.traffic.protocol.is_icmp()
+            || rule.traffic.ports().all(listed)
     }
 }
 
@@ -93,7 +131,11 @@ impl Settings {
 
     /// The account and Region that a scope's calls reach.
     pub fn place<'a>(&'a self, scope: &'a Scope) -> (&'a str, &'a str) {
-        let account = scope.role.as_deref().and_then(Arn::parse).map_or(self.account.as_str(), |role| role.account);
+        let account = scope
+            .role
+            .as_deref()
+            .and_then(Arn::parse)
+            .map_or(self.account.as_str(), |role| role.account);
         (account, scope.region.as_deref().unwrap_or(&self.region))
     }
 
@@ -101,7 +143,11 @@ impl Settings {
     pub fn group_key(&self, entry: &GroupEntry) -> GroupKey {
         let (scope, by_arn) = (entry.scope(), entry.arn().and_then(GroupKey::from_arn));
         let (account, region) = self.place(&scope);
-        GroupKey::new(account, region, by_arn.as_ref().map_or(entry.reference(), GroupKey::name))
+        GroupKey::new(
+            account,
+            region,
+            by_arn.as_ref().map_or(entry.reference(), GroupKey::name),
+        )
     }
 }
 
@@ -111,13 +157,29 @@ mod tests {
 
     #[test]
     fn public_ports_must_cover_every_port_of_a_public_rule() {
-        let public_ports = ["443", "7000-7500", "7501-8000"].map(|text| text.parse().unwrap()).into();
-        let parameters = Parameters { public_ports, ..Parameters::default() };
+        let public_ports = ["443", "7000-7500", "7501-8000"]
+            .map(|text| text.parse().unwrap())
+            .into();
+        let parameters = Parameters {
+            public_ports,
+            ..Parameters::default()
+        };
         let permits = |rule: &str| parameters.permits(&rule.parse().unwrap());
-        for rule in ["tcp 443 from ::/0", "udp 7000-8000 from pl-1", "icmp from 0.0.0.0/0", "all to 0.0.0.0/0", "all from sg-1"] {
+        for rule in [
+            "tcp 443 from ::/0",
+            "udp 7000-8000 from pl-1",
+            "icmp from 0.0.0.0/0",
+            "all to 0.0.0.0/0",
+            "all from sg-1",
+        ] {
             assert!(permits(rule), "{rule}");
         }
-        for rule in ["tcp 22 from pl-1", "tcp 443-444 from 8.8.8.8/32", "all from 0.0.0.0/0", "50 from 10.0.0.0/7"] {
+        for rule in [
+            "tcp 22 from pl-1",
+            "tcp 443-444 from 8.8.8.8/32",
+            "all from 0.0.0.0/0",
+            "50 from 10.0.0.0/7",
+        ] {
             assert!(!permits(rule), "{rule}");
         }
     }

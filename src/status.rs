@@ -87,7 +87,13 @@ pub enum Reason {
 impl Reason {
     /// Whether lbsync could not see some of what the binding is about.
     pub fn hides_something(self) -> bool {
-        matches!(self, Self::LookupFailed | Self::TargetGroupNotFound | Self::SecurityGroupNotFound | Self::NotOwned)
+        matches!(
+            self,
+            Self::LookupFailed
+                | Self::TargetGroupNotFound
+                | Self::SecurityGroupNotFound
+                | Self::NotOwned
+        )
     }
 }
 
@@ -209,7 +215,10 @@ impl Cause {
     const MOST_EVENTS: usize = 10;
 
     pub fn new(event: impl Into<String>) -> Self {
-        Self { events: vec![event.into()], caller: None }
+        Self {
+            events: vec![event.into()],
+            caller: None,
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -225,7 +234,9 @@ impl Cause {
 impl Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.events.join(", "))?;
-        self.caller.iter().try_for_each(|caller| write!(f, ", by {caller}"))
+        self.caller
+            .iter()
+            .try_for_each(|caller| write!(f, ", by {caller}"))
     }
 }
 

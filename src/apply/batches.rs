@@ -30,27 +30,42 @@ pub async fn send<'a>(
         Some(Peer::PrefixList(_)) => Weight::Own(position),
         Some(peer) => Weight::Rule(peer.family()),
     };
-    let is_named = |position, fault: &Fault| op(position).target().is_some_and(|target| fault.names(&target.id.to_string()));
+    let is_named = |position, fault: &Fault| {
+        op(position)
+            .target()
+            .is_some_and(|target| fault.names(&target.id.to_string()))
+    };
     let mut pending: Vec<_> = positions.chunks(size).rev().map(<[_]>::to_vec).collect();
-    let (mut results, mut full, mut refusals) = (BTreeMap::new(), BTreeMap::<Weight, Fault>::new(), 0);
+    let (mut results, mut full, mut refusals) =
+        (BTreeMap::new(), BTreeMap::<Weight, Fault>::new(), 0);
 
     while let Some(mut batch) = pending.pop() {
         for position in batch.extract_if(.., |position| full.contains_key(&weight(*position))) {
-            results.insert(position, StepResult::Failed(full[&weight(position)].clone()));
+            results.insert(
+                position,
+                StepResult::Failed(full[&weight(position)].clone()),
+            );
         }
         if batch.is_empty() {
             continue;
         }
         let result = call(&batch).await;
         if let Err(fault) = &result
-            && matches!(fault.kind, FaultKind::Refused | FaultKind::Zone(_) | FaultKind::AlreadySo | FaultKind::Quota)
+            && matches!(
+                fault.kind,
+                FaultKind::Refused | FaultKind::Zone(_) | FaultKind::AlreadySo | FaultKind::Quota
+            )
         {
-            let (named, rest): (Vec<_>, Vec<_>) = batch.iter().partition(|position| is_named(**position, fault));
+            let (named, rest): (Vec<_>, Vec<_>) = batch
+                .iter()
+                .partition(|position| is_named(**position, fault));
             refusals += usize::from(named.is_empty() && fault.kind == FaultKind::Refused);
             if !named.is_empty() && fault.kind != FaultKind::Quota {
                 batch = named;
                 pending.push(rest);
-            } else if batch.len() > 1 && (refusals <= MOST_REFUSALS || fault.kind != FaultKind::Refused) {
+            } else if batch.len() > 1
+                && (refusals <= MOST_REFUSALS || fault.kind != FaultKind::Refused)
+            {
                 pending.push(batch.split_off(batch.len() / 2));
                 pending.push(batch);
                 continue;
@@ -58,7 +73,11 @@ pub async fn send<'a>(
                 full.insert(weight(batch[0]), fault.clone());
             }
         }
-        results.extend(batch.into_iter().map(|position| (position, result.clone().into())));
+        results.extend(
+            batch
+                .into_iter()
+                .map(|position| (position, result.clone().into())),
+        );
     }
     results
 }

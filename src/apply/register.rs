@@ -21,9 +21,16 @@ struct Registrations<'a> {
 
 impl Registrations<'_> {
     fn targets(&mut self, batch: &[usize]) -> Vec<ZonedTarget> {
-        let present = batch.iter().filter_map(|position| Some((*position, self.placings.get(position)?)));
+        let present = batch
+            .iter()
+            .filter_map(|position| Some((*position, self.placings.get(position)?)));
         let (tried, targets): (Vec<_>, _) = present
-            .map(|(position, (target, placing))| ((position, placing.zone.clone()), ((*target).clone(), placing.zone.clone())))
+            .map(|(position, (target, placing))| {
+                (
+                    (position, placing.zone.clone()),
+                    ((*target).clone(), placing.zone.clone()),
+                )
+            })
             .unzip();
         self.tried.extend(tried);
         targets
@@ -34,7 +41,8 @@ impl Registrations<'_> {
         self.fell_back |= cure == ZoneCure::Own;
         let mut changed = false;
         self.placings.retain(|position, (target, placing)| {
-            let for_all_outside = matches!(cure, ZoneCure::Own | ZoneCure::All) && placing.zone.is_some();
+            let for_all_outside =
+                matches!(cure, ZoneCure::Own | ZoneCure::All) && placing.zone.is_some();
             if !for_all_outside && !fault.names(&target.id.to_string()) {
                 return true;
             }
@@ -45,7 +53,8 @@ impl Registrations<'_> {
                 ZoneCure::Omit => None,
             };
             let known = zone.is_some() || cure == ZoneCure::Omit;
-            if !known || (zone != placing.zone && !self.tried.contains(&(*position, zone.clone()))) {
+            if !known || (zone != placing.zone && !self.tried.contains(&(*position, zone.clone())))
+            {
                 changed |= batch.contains(position);
                 placing.zone = zone;
             }
@@ -59,7 +68,9 @@ impl<'a, C: Cloud> Applier<'a, C> {
     pub(super) async fn register(&self, errand: &Errand<'a>) {
         let arn = &*self.arn(errand.resource);
         let placing = |position: &usize| match self.op(*position) {
-            Op::Register { target, placing, .. } => Some((*position, (target, placing.clone()))),
+            Op::Register {
+                target, placing, ..
+            } => Some((*position, (target, placing.clone()))),
             _ => None,
         };
         let mut state = Registrations {
@@ -72,14 +83,31 @@ impl<'a, C: Cloud> Applier<'a, C> {
             if targets.is_empty() {
                 return Ok(());
             }
-            match self.cloud.write(errand.scope, Write::Register { arn, targets }).await {
-                Err(ref fault @ Fault { kind: FaultKind::Zone(cure), .. }) if state.cure(cure, fault, batch) => {}
+            match self
+                .cloud
+                .write(errand.scope, Write::Register { arn, targets })
+                .await
+            {
+                Err(
+                    ref fault @ Fault {
+                        kind: FaultKind::Zone(cure),
+                        ..
+                    },
+                ) if state.cure(cure, fault, batch) => {}
                 result => return result,
             }
         };
-        let results = batches::send(&errand.positions, BATCH, |position| self.op(position), call).await;
+        let results =
+            batches::send(&errand.positions, BATCH, |position| self.op(position), call).await;
         self.record(results.into_iter().map(|(position, result)| {
-            (position, if state.placings.contains_key(&position) { result } else { StepResult::ZoneUnknown })
+            (
+                position,
+                if state.placings.contains_key(&position) {
+                    result
+                } else {
+                    StepResult::ZoneUnknown
+                },
+            )
         }));
         if let (true, Resource::TargetGroup(key)) = (state.fell_back, errand.resource) {
             self.applied.borrow_mut().zone_fallbacks.insert(key.clone());
@@ -93,15 +121,27 @@ impl<'a, C: Cloud> Applier<'a, C> {
             _ => None,
         };
         let call = async |batch: &[usize]| {
-            self.cloud.write(errand.scope, Write::Deregister { arn, targets: batch.iter().filter_map(target).collect() }).await
+            self.cloud
+                .write(
+                    errand.scope,
+                    Write::Deregister {
+                        arn,
+                        targets: batch.iter().filter_map(target).collect(),
+                    },
+                )
+                .await
         };
-        self.record(batches::send(&errand.positions, BATCH, |position| self.op(position), call).await);
+        self.record(
+            batches::send(&errand.positions, BATCH, |position| self.op(position), call).await,
+        );
     }
 
     /// What did not fit gets one more try once the obsolete targets are out. If draining ones still count, a follow-up does it.
     pub(super) async fn register_in_freed_room(&self, errand: &Errand<'a>) {
         let freed = |position, step: &Step| {
-            step.resource == *errand.resource && matches!(step.op, Op::Deregister { .. }) && self.result(position).succeeded()
+            step.resource == *errand.resource
+                && matches!(step.op, Op::Deregister { .. })
+                && self.result(position).succeeded()
         };
         if !self.errands(freed).is_empty() {
             self.register(errand).await;

@@ -10,7 +10,9 @@ const BATCH: usize = 100;
 impl<'a, C: Cloud> Applier<'a, C> {
     /// The errand's steps are all of one kind and direction.
     pub(super) async fn write_rules(&self, errand: &Errand<'a>) {
-        let Resource::SecurityGroup(group) = errand.resource else { return };
+        let Resource::SecurityGroup(group) = errand.resource else {
+            return;
+        };
         let call = async |batch: &[usize]| {
             let (mut rules, mut ids) = (Vec::new(), Vec::new());
             for position in batch {
@@ -21,13 +23,24 @@ impl<'a, C: Cloud> Applier<'a, C> {
                 }
             }
             let write = match self.op(batch[0]) {
-                Op::Authorize { rule, .. } => Write::Authorize { group, direction: rule.direction, rules, owner: self.owner },
-                Op::Revoke { rule, .. } => Write::Revoke { group, direction: rule.direction, ids },
+                Op::Authorize { rule, .. } => Write::Authorize {
+                    group,
+                    direction: rule.direction,
+                    rules,
+                    owner: self.owner,
+                },
+                Op::Revoke { rule, .. } => Write::Revoke {
+                    group,
+                    direction: rule.direction,
+                    ids,
+                },
                 _ => Write::UntagRules { ids },
             };
             self.cloud.write(errand.scope, write).await
         };
-        self.record(batches::send(&errand.positions, BATCH, |position| self.op(position), call).await);
+        self.record(
+            batches::send(&errand.positions, BATCH, |position| self.op(position), call).await,
+        );
     }
 
     /// Brings planned revocations forward one at a time, until each new rule fits or none is left.
@@ -35,13 +48,20 @@ impl<'a, C: Cloud> Applier<'a, C> {
         for &position in &errand.positions {
             let new = &self.plan.steps[position];
             while self.is_over_quota(position)
-                && let Some(mut spare) =
-                    self.errands(|other, step| step.frees_room_for(new) && self.is_held_up_only_by_the_quota(other, step)).pop()
+                && let Some(mut spare) = self
+                    .errands(|other, step| {
+                        step.frees_room_for(new) && self.is_held_up_only_by_the_quota(other, step)
+                    })
+                    .pop()
             {
                 spare.positions.truncate(1);
                 self.write_rules(&spare).await;
                 if self.result(spare.positions[0]).succeeded() {
-                    self.write_rules(&Errand { positions: vec![position], ..*errand }).await;
+                    self.write_rules(&Errand {
+                        positions: vec![position],
+                        ..*errand
+                    })
+                    .await;
                 }
             }
         }
@@ -51,7 +71,8 @@ impl<'a, C: Cloud> Applier<'a, C> {
     fn is_held_up_only_by_the_quota(&self, position: usize, step: &Step) -> bool {
         let is_no_obstacle = |before: &usize| {
             self.result(*before).succeeded()
-                || (self.is_over_quota(*before) && self.plan.steps[*before].resource == step.resource)
+                || (self.is_over_quota(*before)
+                    && self.plan.steps[*before].resource == step.resource)
         };
         self.result(position) == StepResult::Skipped && step.after.iter().all(is_no_obstacle)
     }

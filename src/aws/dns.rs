@@ -15,11 +15,24 @@ use crate::ids::Family;
 use crate::snapshot::Question;
 
 pub async fn resolve(question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
-    match tokio::time::timeout(patience, ask(question, patience)).await.unwrap_or(Err(NetError::Timeout)) {
+    match tokio::time::timeout(patience, ask(question, patience))
+        .await
+        .unwrap_or(Err(NetError::Timeout))
+    {
         Ok(addresses) => Ok(addresses),
-        Err(NetError::Dns(DnsError::NoRecordsFound(none))) if none.response_code == ResponseCode::NoError => Ok(Vec::new()),
-        Err(NetError::Timeout) => Err(Fault::new(FaultKind::Silent, "the nameserver did not answer in time")),
-        Err(error) if error.is_nx_domain() => Err(Fault::new(FaultKind::Refused, "the name does not exist (NXDOMAIN)")),
+        Err(NetError::Dns(DnsError::NoRecordsFound(none)))
+            if none.response_code == ResponseCode::NoError =>
+        {
+            Ok(Vec::new())
+        }
+        Err(NetError::Timeout) => Err(Fault::new(
+            FaultKind::Silent,
+            "the nameserver did not answer in time",
+        )),
+        Err(error) if error.is_nx_domain() => Err(Fault::new(
+            FaultKind::Refused,
+            "the name does not exist (NXDOMAIN)",
+        )),
         Err(error) => Err(Fault::new(FaultKind::Transient, error.to_string())),
     }
 }
@@ -28,16 +41,29 @@ async fn ask(question: &Question, patience: Duration) -> Result<Vec<IpAddr>, Net
     let mut builder = match question.nameserver {
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            server.connections.iter_mut().for_each(|connection| connection.port = address.port());
-            TokioResolver::builder_with_config(ResolverConfig::from_name_servers(vec![server]), TokioRuntimeProvider::default())
+            server
+                .connections
+                .iter_mut()
+                .for_each(|connection| connection.port = address.port());
+            TokioResolver::builder_with_config(
+                ResolverConfig::from_name_servers(vec![server]),
+                TokioRuntimeProvider::default(),
+            )
         }
         None => TokioResolver::builder_tokio()?,
     };
     let options = builder.options_mut();
     (options.timeout, options.use_hosts_file) = (patience, ResolveHosts::Never);
-    let kind = if question.family == Family::Ipv4 { RecordType::A } else { RecordType::AAAA };
+    let kind = if question.family == Family::Ipv4 {
+        RecordType::A
+    } else {
+        RecordType::AAAA
+    };
     // The final dot keeps search domains from turning a missing name into some other host.
-    let lookup = builder.build()?.lookup(format!("{}.", question.name), kind).await?;
+    let lookup = builder
+        .build()?
+        .lookup(format!("{}.", question.name), kind)
+        .await?;
     Ok(lookup
         .answers()
         .iter()

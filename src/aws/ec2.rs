@@ -20,19 +20,40 @@ macro_rules! interface {
     ($found:expr) => {{
         let found = $found;
         let mut ipv6: Vec<_> = found.ipv6_addresses().iter().collect();
-        ipv6.sort_by_key(|address| (address.is_primary_ipv6() != Some(true), address.ipv6_address()));
+        ipv6.sort_by_key(|address| {
+            (
+                address.is_primary_ipv6() != Some(true),
+                address.ipv6_address(),
+            )
+        });
         Interface {
             id: found.network_interface_id().unwrap_or_default().into(),
             in_use: found.status() == Some(&sdk::NetworkInterfaceStatus::InUse),
             // An instance with several network cards has a device 0 on each.
-            device_index: (found.attachment().filter(|attachment| attachment.network_card_index().unwrap_or(0) == 0))
-                .and_then(|attachment| attachment.device_index()?.try_into().ok()),
+            device_index: (found
+                .attachment()
+                .filter(|attachment| attachment.network_card_index().unwrap_or(0) == 0))
+            .and_then(|attachment| attachment.device_index()?.try_into().ok()),
             vpc: found.vpc_id().unwrap_or_default().into(),
-            ipv4: found.private_ip_address().and_then(|address| address.parse().ok()),
-            ipv6: ipv6.first().and_then(|address| address.ipv6_address()?.parse().ok()),
-            other_ipv6: ipv6.iter().skip(1).filter_map(|address| address.ipv6_address()?.parse().ok()).collect(),
-            public: found.association().and_then(|association| association.public_ip()?.parse().ok()),
-            groups: found.groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
+            ipv4: found
+                .private_ip_address()
+                .and_then(|address| address.parse().ok()),
+            ipv6: ipv6
+                .first()
+                .and_then(|address| address.ipv6_address()?.parse().ok()),
+            other_ipv6: ipv6
+                .iter()
+                .skip(1)
+                .filter_map(|address| address.ipv6_address()?.parse().ok())
+                .collect(),
+            public: found
+                .association()
+                .and_then(|association| association.public_ip()?.parse().ok()),
+            groups: found
+                .groups()
+                .iter()
+                .filter_map(|group| Some(group.group_id()?.into()))
+                .collect(),
             description: found.description().unwrap_or_default().into(),
             ..Interface::default()
         }
@@ -42,11 +63,22 @@ macro_rules! interface {
 impl Session {
     pub async fn instances(&self, criteria: &Criteria) -> Lookup<Vec<Instance>> {
         let filters = filters(criteria, "instance-id", "network-interface.");
-        let mut pages = self.ec2().describe_instances().set_filters(Some(filters)).max_results(PAGE).into_paginator().send();
+        let mut pages = self
+            .ec2()
+            .describe_instances()
+            .set_filters(Some(filters))
+            .max_results(PAGE)
+            .into_paginator()
+            .send();
         // The SDK's instances are large, so each page is reduced before the next is read.
         let mut found = Vec::new();
         while let Some(page) = self.call(Quota::Ample, || pages.try_next()).await? {
-            found.extend(page.reservations().iter().flat_map(sdk::Reservation::instances).map(instance));
+            found.extend(
+                page.reservations()
+                    .iter()
+                    .flat_map(sdk::Reservation::instances)
+                    .map(instance),
+            );
         }
         Ok(found)
     }
@@ -57,9 +89,15 @@ impl Session {
             .describe_network_interfaces()
             .set_filters(Some(filters(criteria, "network-interface-id", "")))
             .max_results(PAGE);
-        let found = self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await?;
+        let found = self
+            .call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await?;
         let read = |found: &sdk::NetworkInterface| Interface {
-            instance: found.attachment().and_then(|attachment| Some(attachment.instance_id()?.into())),
+            instance: found
+                .attachment()
+                .and_then(|attachment| Some(attachment.instance_id()?.into())),
             zone: found.availability_zone().map(Zone::from),
             tags: tags(found.tag_set()),
             ..interface!(found)
@@ -69,51 +107,87 @@ impl Session {
 
     pub async fn subnets(&self, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Subnet>>> {
         let found = in_chunks(vpcs, MOST_FILTER_VALUES, async |vpcs| {
-            let request = self.ec2().describe_subnets().filters(filter("vpc-id", vpcs)).max_results(PAGE);
-            self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .ec2()
+                .describe_subnets()
+                .filters(filter("vpc-id", vpcs))
+                .max_results(PAGE);
+            self.call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let mut subnets = BTreeMap::<_, Vec<_>>::new();
         for found in found.await? {
             let ipv6 = found.ipv6_cidr_block_association_set().iter();
             let ipv6 = ipv6.filter(|block| {
-                block.ipv6_cidr_block_state().and_then(|state| state.state()) == Some(&sdk::SubnetCidrBlockStateCode::Associated)
+                block
+                    .ipv6_cidr_block_state()
+                    .and_then(|state| state.state())
+                    == Some(&sdk::SubnetCidrBlockStateCode::Associated)
             });
             let blocks = found
                 .cidr_block()
                 .into_iter()
                 .chain(ipv6.filter_map(|block| block.ipv6_cidr_block()))
                 .filter_map(|block| block.parse().ok());
-            let (id, zone) = (found.subnet_id().unwrap_or_default().into(), found.availability_zone().unwrap_or_default().into());
-            subnets.entry(found.vpc_id().unwrap_or_default().into()).or_default().push(Subnet {
-                id,
-                zone,
-                blocks: blocks.collect(),
-            });
+            let (id, zone) = (
+                found.subnet_id().unwrap_or_default().into(),
+                found.availability_zone().unwrap_or_default().into(),
+            );
+            subnets
+                .entry(found.vpc_id().unwrap_or_default().into())
+                .or_default()
+                .push(Subnet {
+                    id,
+                    zone,
+                    blocks: blocks.collect(),
+                });
         }
         Ok(subnets)
     }
 
     pub async fn blocks(&self, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Cidr>>> {
         let found = in_chunks(vpcs, MOST_FILTER_VALUES, async |vpcs| {
-            let request = self.ec2().describe_vpcs().filters(filter("vpc-id", vpcs)).max_results(PAGE);
-            self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .ec2()
+                .describe_vpcs()
+                .filters(filter("vpc-id", vpcs))
+                .max_results(PAGE);
+            self.call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let read = |vpc: sdk::Vpc| {
-            let ipv4 = vpc.cidr_block_association_set().iter().map(|block| (block.cidr_block_state(), block.cidr_block()));
+            let ipv4 = vpc
+                .cidr_block_association_set()
+                .iter()
+                .map(|block| (block.cidr_block_state(), block.cidr_block()));
             let ipv6 = vpc
                 .ipv6_cidr_block_association_set()
                 .iter()
                 .map(|block| (block.ipv6_cidr_block_state(), block.ipv6_cidr_block()));
-            let in_use = ipv4
-                .chain(ipv6)
-                .filter(|(state, _)| state.and_then(|state| state.state()) == Some(&sdk::VpcCidrBlockStateCode::Associated));
-            Some((vpc.vpc_id()?.into(), in_use.filter_map(|(_, block)| block?.parse().ok()).collect()))
+            let in_use = ipv4.chain(ipv6).filter(|(state, _)| {
+                state.and_then(|state| state.state())
+                    == Some(&sdk::VpcCidrBlockStateCode::Associated)
+            });
+            Some((
+                vpc.vpc_id()?.into(),
+                in_use
+                    .filter_map(|(_, block)| block?.parse().ok())
+                    .collect(),
+            ))
         };
         Ok(found.await?.filter_map(read).collect())
     }
 
     pub async fn zone_ids(&self) -> Lookup<BTreeMap<Zone, String>> {
-        let reply = self.call(Quota::Ample, || self.ec2().describe_availability_zones().send()).await?;
+        let reply = self
+            .call(Quota::Ample, || {
+                self.ec2().describe_availability_zones().send()
+            })
+            .await?;
         Ok(reply
             .availability_zones()
             .iter()
@@ -121,21 +195,44 @@ impl Session {
             .collect())
     }
 
-    pub async fn security_groups(&self, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
+    pub async fn security_groups(
+        &self,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
         let found = in_chunks(ids, MOST_FILTER_VALUES, async |ids| {
-            let request = self.ec2().describe_security_groups().filters(filter("group-id", ids)).max_results(PAGE);
-            self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .ec2()
+                .describe_security_groups()
+                .filters(filter("group-id", ids))
+                .max_results(PAGE);
+            self.call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let read = |group: sdk::SecurityGroup| {
-            Some((group.group_id()?.into(), SecurityGroup { vpc: group.vpc_id()?.into(), tags: tags(group.tags()) }))
+            Some((
+                group.group_id()?.into(),
+                SecurityGroup {
+                    vpc: group.vpc_id()?.into(),
+                    tags: tags(group.tags()),
+                },
+            ))
         };
         Ok(found.await?.filter_map(read).collect())
     }
 
     pub async fn rules(&self, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, Rules>> {
         let found = in_chunks(ids, MOST_FILTER_VALUES, async |ids| {
-            let request = self.ec2().describe_security_group_rules().filters(filter("group-id", ids)).max_results(PAGE);
-            self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .ec2()
+                .describe_security_group_rules()
+                .filters(filter("group-id", ids))
+                .max_results(PAGE);
+            self.call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let mut groups = BTreeMap::<_, Rules>::new();
         for (group, rule, live) in found.await?.filter_map(|found| rule(&found)) {
@@ -144,16 +241,42 @@ impl Session {
         Ok(groups)
     }
 
-    pub async fn authorize(&self, group: &str, direction: Direction, rules: &[(&Rule, &str)], owner: &str) -> Lookup<()> {
-        let permissions = Some(rules.iter().map(|(rule, description)| permission(rule, description)).collect());
+    pub async fn authorize(
+        &self,
+        group: &str,
+        direction: Direction,
+        rules: &[(&Rule, &str)],
+        owner: &str,
+    ) -> Lookup<()> {
+        let permissions = Some(
+            rules
+                .iter()
+                .map(|(rule, description)| permission(rule, description))
+                .collect(),
+        );
         let tag = Tag::builder().key(STACK_TAG).value(owner).build();
-        let tags = sdk::TagSpecification::builder().resource_type(sdk::ResourceType::SecurityGroupRule).tags(tag).build();
+        let tags = sdk::TagSpecification::builder()
+            .resource_type(sdk::ResourceType::SecurityGroupRule)
+            .tags(tag)
+            .build();
         if direction == Direction::Ingress {
-            let request = self.ec2().authorize_security_group_ingress().group_id(group).set_ip_permissions(permissions);
-            self.call(Quota::Write, || request.tag_specifications(tags).send()).await.map(drop)
+            let request = self
+                .ec2()
+                .authorize_security_group_ingress()
+                .group_id(group)
+                .set_ip_permissions(permissions);
+            self.call(Quota::Write, || request.tag_specifications(tags).send())
+                .await
+                .map(drop)
         } else {
-            let request = self.ec2().authorize_security_group_egress().group_id(group).set_ip_permissions(permissions);
-            self.call(Quota::Write, || request.tag_specifications(tags).send()).await.map(drop)
+            let request = self
+                .ec2()
+                .authorize_security_group_egress()
+                .group_id(group)
+                .set_ip_permissions(permissions);
+            self.call(Quota::Write, || request.tag_specifications(tags).send())
+                .await
+                .map(drop)
         }
     }
 
@@ -161,13 +284,21 @@ impl Session {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
         if direction == Direction::Ingress {
             self.call(Quota::Write, || {
-                self.ec2().revoke_security_group_ingress().group_id(group).set_security_group_rule_ids(ids).send()
+                self.ec2()
+                    .revoke_security_group_ingress()
+                    .group_id(group)
+                    .set_security_group_rule_ids(ids)
+                    .send()
             })
             .await
             .map(drop)
         } else {
             self.call(Quota::Write, || {
-                self.ec2().revoke_security_group_egress().group_id(group).set_security_group_rule_ids(ids).send()
+                self.ec2()
+                    .revoke_security_group_egress()
+                    .group_id(group)
+                    .set_security_group_rule_ids(ids)
+                    .send()
             })
             .await
             .map(drop)
@@ -175,13 +306,23 @@ impl Session {
     }
 
     pub async fn untag_rules(&self, ids: &[&RuleId]) -> Lookup<()> {
-        let request = self.ec2().delete_tags().set_resources(Some(ids.iter().map(ToString::to_string).collect()));
-        self.call(Quota::Write, || request.tags(Tag::builder().key(STACK_TAG).build()).send()).await.map(drop)
+        let request = self
+            .ec2()
+            .delete_tags()
+            .set_resources(Some(ids.iter().map(ToString::to_string).collect()));
+        self.call(Quota::Write, || {
+            request.tags(Tag::builder().key(STACK_TAG).build()).send()
+        })
+        .await
+        .map(drop)
     }
 }
 
 fn filter(name: impl Into<String>, values: Vec<String>) -> Filter {
-    Filter::builder().name(name).set_values(Some(values)).build()
+    Filter::builder()
+        .name(name)
+        .set_values(Some(values))
+        .build()
 }
 
 /// `prefix` is what the listing puts before the name of a filter on an interface.
@@ -193,13 +334,20 @@ fn filters(criteria: &Criteria, id: &str, prefix: &str) -> Vec<Filter> {
         Field::Vpc => "vpc-id".into(),
         Field::Description => format!("{prefix}description"),
         Field::SecurityGroup => format!("{prefix}group-id"),
-        Field::Address if values.iter().any(|address| address.contains(':')) => format!("{prefix}ipv6-addresses.ipv6-address"),
+        Field::Address if values.iter().any(|address| address.contains(':')) => {
+            format!("{prefix}ipv6-addresses.ipv6-address")
+        }
         Field::Address => format!("{prefix}addresses.private-ip-address"),
     };
     criteria
         .0
         .iter()
-        .map(|(field, values)| filter(name(field, values), values.iter().map(|value| literal(value)).collect()))
+        .map(|(field, values)| {
+            filter(
+                name(field, values),
+                values.iter().map(|value| literal(value)).collect(),
+            )
+        })
         .collect()
 }
 
@@ -210,7 +358,12 @@ fn literal(value: &str) -> String {
         if escaped.len() > 248 {
             return escaped + "*";
         }
-        escaped.extend(matches!(character, '*' | '?' | '\\').then_some('\\').into_iter().chain([character]));
+        escaped.extend(
+            matches!(character, '*' | '?' | '\\')
+                .then_some('\\')
+                .into_iter()
+                .chain([character]),
+        );
     }
     escaped
 }
@@ -222,46 +375,92 @@ fn tags(tags: &[Tag]) -> Tags {
 fn instance(found: &sdk::Instance) -> Instance {
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
-        state: found.state().and_then(|state| state.name()).map(|name| name.as_str().into()).unwrap_or_default(),
-        zone: found.placement().and_then(|placement| Some(placement.availability_zone()?.into())),
+        state: found
+            .state()
+            .and_then(|state| state.name())
+            .map(|name| name.as_str().into())
+            .unwrap_or_default(),
+        zone: found
+            .placement()
+            .and_then(|placement| Some(placement.availability_zone()?.into())),
         tags: tags(found.tags()),
-        interfaces: found.network_interfaces().iter().map(|found| interface!(found)).collect(),
+        interfaces: found
+            .network_interfaces()
+            .iter()
+            .map(|found| interface!(found))
+            .collect(),
     }
 }
 
 fn rule(found: &sdk::SecurityGroupRule) -> Option<(SecurityGroupId, Rule, LiveRule)> {
-    let referenced = found.referenced_group_info().and_then(|group| group.group_id());
+    let referenced = found
+        .referenced_group_info()
+        .and_then(|group| group.group_id());
     let rule = Rule {
-        direction: if found.is_egress()? { Direction::Egress } else { Direction::Ingress },
-        traffic: Traffic::new(found.ip_protocol()?.parse().ok()?, found.from_port().unwrap_or(-1), found.to_port().unwrap_or(-1)),
-        peer: found.cidr_ipv4().or(found.cidr_ipv6()).or(found.prefix_list_id()).or(referenced)?.parse().ok()?,
+        direction: if found.is_egress()? {
+            Direction::Egress
+        } else {
+            Direction::Ingress
+        },
+        traffic: Traffic::new(
+            found.ip_protocol()?.parse().ok()?,
+            found.from_port().unwrap_or(-1),
+            found.to_port().unwrap_or(-1),
+        ),
+        peer: found
+            .cidr_ipv4()
+            .or(found.cidr_ipv6())
+            .or(found.prefix_list_id())
+            .or(referenced)?
+            .parse()
+            .ok()?,
     };
     Some((
         found.group_id()?.into(),
         rule,
-        LiveRule { id: found.security_group_rule_id()?.into(), owner: tags(found.tags()).remove(STACK_TAG) },
+        LiveRule {
+            id: found.security_group_rule_id()?.into(),
+            owner: tags(found.tags()).remove(STACK_TAG),
+        },
     ))
 }
 
 fn permission(rule: &Rule, description: &str) -> IpPermission {
     let Traffic { protocol, from, to } = rule.traffic;
-    let mut permission =
-        IpPermission::builder().ip_protocol(if protocol == Protocol::ALL { "-1".into() } else { protocol.to_string() });
+    let mut permission = IpPermission::builder().ip_protocol(if protocol == Protocol::ALL {
+        "-1".into()
+    } else {
+        protocol.to_string()
+    });
     if protocol.has_ports() || protocol.is_icmp() {
         permission = permission.from_port(from).to_port(to);
     }
     let peer = rule.peer.to_string();
     let permission = match &rule.peer {
-        Peer::Cidr(_) if peer.contains(':') => {
-            permission.ipv6_ranges(sdk::Ipv6Range::builder().cidr_ipv6(peer).description(description).build())
-        }
-        Peer::Cidr(_) => permission.ip_ranges(sdk::IpRange::builder().cidr_ip(peer).description(description).build()),
-        Peer::Group(_) => {
-            permission.user_id_group_pairs(sdk::UserIdGroupPair::builder().group_id(peer).description(description).build())
-        }
-        Peer::PrefixList(_) => {
-            permission.prefix_list_ids(sdk::PrefixListId::builder().prefix_list_id(peer).description(description).build())
-        }
+        Peer::Cidr(_) if peer.contains(':') => permission.ipv6_ranges(
+            sdk::Ipv6Range::builder()
+                .cidr_ipv6(peer)
+                .description(description)
+                .build(),
+        ),
+        Peer::Cidr(_) => permission.ip_ranges(
+            sdk::IpRange::builder()
+                .cidr_ip(peer)
+                .description(description)
+                .build(),
+        ),
+        Peer::Group(_) => permission.user_id_group_pairs(
+            sdk::UserIdGroupPair::builder()
+                .group_id(peer)
+                .description(description)
+                .build(),
+        ),
+        Peer::PrefixList(_) => permission.prefix_list_ids(
+            sdk::PrefixListId::builder()
+                .prefix_list_id(peer)
+                .description(description)
+                .build(),
+        ),
     };
     permission.build()
 }

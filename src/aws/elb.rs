@@ -24,7 +24,12 @@ macro_rules! with_health_check {
         let check: &HealthCheck = $check;
         let seconds = |time: Option<Seconds>| time.and_then(|time| i32::try_from(time.0).ok());
         let matcher = |codes| {
-            if $grpc { sdk::Matcher::builder().grpc_code(codes) } else { sdk::Matcher::builder().http_code(codes) }.build()
+            if $grpc {
+                sdk::Matcher::builder().grpc_code(codes)
+            } else {
+                sdk::Matcher::builder().http_code(codes)
+            }
+            .build()
         };
         $request
             .set_health_check_protocol(check.protocol.map(spelt))
@@ -47,8 +52,12 @@ async fn named_or_all<T>(
 ) -> Lookup<Vec<T>> {
     if names.len() <= MOST_NAMED || population.get() > PAGE.into() {
         match in_chunks(names, MOST_NAMED, async |names| list(Some(names)).await).await {
-            Err(fault) if fault.kind == FaultKind::NoSuchGroup && names.len() == 1 => return Ok(Vec::new()),
-            Err(fault) if matches!(fault.kind, FaultKind::NoSuchGroup | FaultKind::Refused) && names.len() > 1 => {}
+            Err(fault) if fault.kind == FaultKind::NoSuchGroup && names.len() == 1 => {
+                return Ok(Vec::new());
+            }
+            Err(fault)
+                if matches!(fault.kind, FaultKind::NoSuchGroup | FaultKind::Refused)
+                    && names.len() > 1 => {}
             result => return result.map(Iterator::collect),
         }
     }
@@ -58,11 +67,21 @@ async fn named_or_all<T>(
 impl Session {
     pub async fn target_groups(&self, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>> {
         let found = named_or_all(names, &self.group_count, async |names| {
-            let request =
-                self.elb().describe_target_groups().set_page_size(names.is_none().then_some(PAGE.into())).set_names(names);
-            self.call(Quota::ElbRead, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .elb()
+                .describe_target_groups()
+                .set_page_size(names.is_none().then_some(PAGE.into()))
+                .set_names(names);
+            self.call(Quota::ElbRead, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
-        Ok(found.await?.iter().filter_map(|group| Some((group.target_group_name()?.into(), target_group(group)))).collect())
+        Ok(found
+            .await?
+            .iter()
+            .filter_map(|group| Some((group.target_group_name()?.into(), target_group(group))))
+            .collect())
     }
 
     pub async fn balancers(&self, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>> {
@@ -72,7 +91,10 @@ impl Session {
                 .describe_load_balancers()
                 .set_page_size(arns.is_none().then_some(PAGE.into()))
                 .set_load_balancer_arns(arns);
-            self.call(Quota::ElbRead, || request.into_paginator().items().send().try_collect()).await
+            self.call(Quota::ElbRead, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let balancer = |found: &sdk::LoadBalancer| Balancer {
             is_network: found.r#type() == Some(&sdk::LoadBalancerTypeEnum::Network),
@@ -83,89 +105,177 @@ impl Session {
                 .iter()
                 .filter_map(|zone| Some((zone.zone_name()?.into(), zone.subnet_id()?.into())))
                 .collect(),
-            groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
+            groups: found
+                .security_groups()
+                .iter()
+                .map(|id| id.as_str().into())
+                .collect(),
         };
-        Ok(found.await?.iter().filter_map(|found| Some((found.load_balancer_arn()?.into(), balancer(found)))).collect())
+        Ok(found
+            .await?
+            .iter()
+            .filter_map(|found| Some((found.load_balancer_arn()?.into(), balancer(found))))
+            .collect())
     }
 
     pub async fn targets(&self, arn: &str) -> Lookup<Targets> {
-        let reply = self.call(Quota::ElbRead, || self.elb().describe_target_health().target_group_arn(arn).send()).await?;
-        Ok(reply.target_health_descriptions().iter().filter_map(registration).collect())
+        let reply = self
+            .call(Quota::ElbRead, || {
+                self.elb()
+                    .describe_target_health()
+                    .target_group_arn(arn)
+                    .send()
+            })
+            .await?;
+        Ok(reply
+            .target_health_descriptions()
+            .iter()
+            .filter_map(registration)
+            .collect())
     }
 
     pub async fn attributes(&self, arn: &str) -> Lookup<Tags> {
-        let reply =
-            self.call(Quota::ElbRead, || self.elb().describe_target_group_attributes().target_group_arn(arn).send()).await?;
-        Ok(pairs(reply.attributes().iter().map(|attribute| (attribute.key(), attribute.value()))))
+        let reply = self
+            .call(Quota::ElbRead, || {
+                self.elb()
+                    .describe_target_group_attributes()
+                    .target_group_arn(arn)
+                    .send()
+            })
+            .await?;
+        Ok(pairs(
+            reply
+                .attributes()
+                .iter()
+                .map(|attribute| (attribute.key(), attribute.value())),
+        ))
     }
 
     pub async fn group_tags(&self, arns: &[String]) -> Lookup<BTreeMap<String, Tags>> {
         let found = in_chunks(arns, MOST_NAMED, async |arns| {
-            let reply = self.call(Quota::ElbRead, || self.elb().describe_tags().set_resource_arns(Some(arns)).send()).await?;
+            let reply = self
+                .call(Quota::ElbRead, || {
+                    self.elb()
+                        .describe_tags()
+                        .set_resource_arns(Some(arns))
+                        .send()
+                })
+                .await?;
             Ok(reply.tag_descriptions.unwrap_or_default())
         });
         Ok(found
             .await?
             .filter_map(|found| {
-                Some((found.resource_arn()?.into(), pairs(found.tags().iter().map(|tag| (tag.key(), tag.value())))))
+                Some((
+                    found.resource_arn()?.into(),
+                    pairs(found.tags().iter().map(|tag| (tag.key(), tag.value()))),
+                ))
             })
             .collect())
     }
 
     pub async fn create_group(&self, group: &NewGroup, tags: &Tags) -> Lookup<String> {
-        let request = (self.elb().create_target_group().name(&group.name).protocol(spelt(group.protocol)))
-            .port(group.port.into())
-            .vpc_id(&*group.vpc)
-            .target_type(spelt(group.target_type))
-            .set_ip_address_type(group.ip_address_type.map(spelt))
-            .set_protocol_version(group.protocol_version.map(|version| version.to_string()))
-            .set_tags(Some(tag_list(tags)));
+        let request = (self
+            .elb()
+            .create_target_group()
+            .name(&group.name)
+            .protocol(spelt(group.protocol)))
+        .port(group.port.into())
+        .vpc_id(&*group.vpc)
+        .target_type(spelt(group.target_type))
+        .set_ip_address_type(group.ip_address_type.map(spelt))
+        .set_protocol_version(group.protocol_version.map(|version| version.to_string()))
+        .set_tags(Some(tag_list(tags)));
         let reply = self
-            .call(Quota::ElbGroups, || with_health_check!(request, &group.health_check.initial(), group.is_grpc()).send())
+            .call(Quota::ElbGroups, || {
+                with_health_check!(request, &group.health_check.initial(), group.is_grpc()).send()
+            })
             .await?;
-        let arn = reply.target_groups().first().and_then(|group| group.target_group_arn());
-        arn.map(String::from).ok_or_else(|| Fault::new(FaultKind::Transient, "AWS's reply names no target group"))
+        let arn = reply
+            .target_groups()
+            .first()
+            .and_then(|group| group.target_group_arn());
+        arn.map(String::from)
+            .ok_or_else(|| Fault::new(FaultKind::Transient, "AWS's reply names no target group"))
     }
 
     pub async fn set_health_check(&self, arn: &str, check: &HealthCheck, grpc: bool) -> Lookup<()> {
         self.call(Quota::ElbGroups, || {
-            with_health_check!(self.elb().modify_target_group().target_group_arn(arn), check, grpc).send()
+            with_health_check!(
+                self.elb().modify_target_group().target_group_arn(arn),
+                check,
+                grpc
+            )
+            .send()
         })
         .await
         .map(drop)
     }
 
     pub async fn set_attributes(&self, arn: &str, attributes: &Tags) -> Lookup<()> {
-        let list =
-            attributes.iter().map(|(key, value)| sdk::TargetGroupAttribute::builder().key(key).value(value).build()).collect();
+        let list = attributes
+            .iter()
+            .map(|(key, value)| {
+                sdk::TargetGroupAttribute::builder()
+                    .key(key)
+                    .value(value)
+                    .build()
+            })
+            .collect();
         self.call(Quota::ElbGroups, || {
-            self.elb().modify_target_group_attributes().target_group_arn(arn).set_attributes(Some(list)).send()
+            self.elb()
+                .modify_target_group_attributes()
+                .target_group_arn(arn)
+                .set_attributes(Some(list))
+                .send()
         })
         .await
         .map(drop)
     }
 
     pub async fn tag_group(&self, arn: &str, tags: &Tags) -> Lookup<()> {
-        self.call(Quota::ElbGroups, || self.elb().add_tags().resource_arns(arn).set_tags(Some(tag_list(tags))).send())
-            .await
-            .map(drop)
+        self.call(Quota::ElbGroups, || {
+            self.elb()
+                .add_tags()
+                .resource_arns(arn)
+                .set_tags(Some(tag_list(tags)))
+                .send()
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn untag_group(&self, arn: &str) -> Lookup<()> {
         self.call(Quota::ElbGroups, || {
-            self.elb().remove_tags().resource_arns(arn).tag_keys(STACK_TAG).tag_keys(BINDING_TAG).send()
+            self.elb()
+                .remove_tags()
+                .resource_arns(arn)
+                .tag_keys(STACK_TAG)
+                .tag_keys(BINDING_TAG)
+                .send()
         })
         .await
         .map(drop)
     }
 
     pub async fn delete_group(&self, arn: &str) -> Lookup<()> {
-        self.call(Quota::ElbGroups, || self.elb().delete_target_group().target_group_arn(arn).send()).await.map(drop)
+        self.call(Quota::ElbGroups, || {
+            self.elb()
+                .delete_target_group()
+                .target_group_arn(arn)
+                .send()
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn register(&self, arn: &str, targets: &[ZonedTarget]) -> Lookup<()> {
         self.call(Quota::ElbTargets, || {
-            self.elb().register_targets().target_group_arn(arn).set_targets(Some(target_list(targets))).send()
+            self.elb()
+                .register_targets()
+                .target_group_arn(arn)
+                .set_targets(Some(target_list(targets)))
+                .send()
         })
         .await
         .map(drop)
@@ -173,7 +283,11 @@ impl Session {
 
     pub async fn deregister(&self, arn: &str, targets: &[ZonedTarget]) -> Lookup<()> {
         self.call(Quota::ElbTargets, || {
-            self.elb().deregister_targets().target_group_arn(arn).set_targets(Some(target_list(targets))).send()
+            self.elb()
+                .deregister_targets()
+                .target_group_arn(arn)
+                .set_targets(Some(target_list(targets)))
+                .send()
         })
         .await
         .map(drop)
@@ -190,14 +304,20 @@ fn keyword<T: for<'de> Deserialize<'de>>(word: Option<impl AsRef<str>>) -> Optio
 }
 
 fn tag_list(tags: &Tags) -> Vec<sdk::Tag> {
-    tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
+    tags.iter()
+        .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build())
+        .collect()
 }
 
 /// The port always goes along: without it, a deregistration can succeed and leave the target registered.
 fn target_list(targets: &[ZonedTarget]) -> Vec<sdk::TargetDescription> {
     let describe = |(target, zone): &ZonedTarget| {
-        let description = sdk::TargetDescription::builder().id(target.id.to_string()).port(target.port.into());
-        description.set_availability_zone(zone.as_ref().map(Zone::to_string)).build()
+        let description = sdk::TargetDescription::builder()
+            .id(target.id.to_string())
+            .port(target.port.into());
+        description
+            .set_availability_zone(zone.as_ref().map(Zone::to_string))
+            .build()
     };
     targets.iter().map(describe).collect()
 }
@@ -222,7 +342,9 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
             timeout: seconds(found.health_check_timeout_seconds()),
             healthy_threshold: small(found.healthy_threshold_count()),
             unhealthy_threshold: small(found.unhealthy_threshold_count()),
-            matcher: found.matcher().and_then(|matcher| Some(matcher.grpc_code().or(matcher.http_code())?.into())),
+            matcher: found
+                .matcher()
+                .and_then(|matcher| Some(matcher.grpc_code().or(matcher.http_code())?.into())),
         },
         balancer: found.load_balancer_arns().first().cloned(),
     }
@@ -233,13 +355,23 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<(Target, Registr
     if health.reason() == Some(&sdk::TargetHealthReasonEnum::NotRegistered) {
         return None;
     }
-    let words: Vec<_> =
-        health.reason().map(sdk::TargetHealthReasonEnum::as_str).into_iter().chain(health.description()).collect();
+    let words: Vec<_> = health
+        .reason()
+        .map(sdk::TargetHealthReasonEnum::as_str)
+        .into_iter()
+        .chain(health.description())
+        .collect();
     let registration = Registration {
         zone: target.availability_zone().map(Zone::from),
         // `unhealthy.draining` is still registered, and so is any state that AWS may add.
         health: keyword(health.state()).unwrap_or(Health::Unhealthy),
         detail: (!words.is_empty()).then(|| words.join(": ")),
     };
-    Some((Target { id: target.id()?.into(), port: target.port()?.try_into().ok()? }, registration))
+    Some((
+        Target {
+            id: target.id()?.into(),
+            port: target.port()?.try_into().ok()?,
+        },
+        registration,
+    ))
 }

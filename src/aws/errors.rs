@@ -6,7 +6,9 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use crate::fault::{Fault, FaultKind, ZoneCure};
 
-pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(error: &SdkError<E, R>) -> Fault {
+pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(
+    error: &SdkError<E, R>,
+) -> Fault {
     if let Some(code) = error.code() {
         let message = error.message().unwrap_or_default();
         return Fault::new(kind(code, message), format!("{code}: {message}"));
@@ -14,11 +16,21 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(e
     // The outer errors only say "dispatch failure"; the cause is at the bottom.
     let chain = std::iter::successors(error.source(), |cause| (*cause).source());
     let causes: Vec<_> = chain.map(ToString::to_string).collect();
-    let root = causes.iter().rev().find(|cause| cause.contains("AccessDenied")).or(causes.last());
-    let message = root.map_or_else(|| error.to_string(), |root| root.lines().next().unwrap_or_default().into());
+    let root = causes
+        .iter()
+        .rev()
+        .find(|cause| cause.contains("AccessDenied"))
+        .or(causes.last());
+    let message = root.map_or_else(
+        || error.to_string(),
+        |root| root.lines().next().unwrap_or_default().into(),
+    );
     let about_credentials = causes.iter().any(|cause| cause.contains("credential"));
     if about_credentials {
-        Fault::new(FaultKind::NoCredentials, format!("no credentials: {message}"))
+        Fault::new(
+            FaultKind::NoCredentials,
+            format!("no credentials: {message}"),
+        )
     } else {
         Fault::new(FaultKind::Transient, message)
     }
@@ -27,22 +39,35 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(e
 fn kind(code: &str, message: &str) -> FaultKind {
     match code {
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => FaultKind::Denied,
-        "AuthFailure" | "ExpiredToken" | "ExpiredTokenException" | "InvalidClientTokenId" | "UnrecognizedClientException" => {
-            FaultKind::NoCredentials
-        }
+        "AuthFailure"
+        | "ExpiredToken"
+        | "ExpiredTokenException"
+        | "InvalidClientTokenId"
+        | "UnrecognizedClientException" => FaultKind::NoCredentials,
         "TargetGroupNotFound" | "LoadBalancerNotFound" => FaultKind::NoSuchGroup,
-        "ResourceNotFoundException" | "AWS.SimpleQueueService.NonExistentQueue" | "QueueDoesNotExist" => FaultKind::NoSuchStore,
-        "InvalidPermission.Duplicate" | "InvalidPermission.NotFound" | "InvalidSecurityGroupRuleId.NotFound" => {
-            FaultKind::AlreadySo
+        "ResourceNotFoundException"
+        | "AWS.SimpleQueueService.NonExistentQueue"
+        | "QueueDoesNotExist" => FaultKind::NoSuchStore,
+        "InvalidPermission.Duplicate"
+        | "InvalidPermission.NotFound"
+        | "InvalidSecurityGroupRuleId.NotFound" => FaultKind::AlreadySo,
+        "RulesPerSecurityGroupLimitExceeded" | "TooManyTargets" | "TooManyTargetGroups" => {
+            FaultKind::Quota
         }
-        "RulesPerSecurityGroupLimitExceeded" | "TooManyTargets" | "TooManyTargetGroups" => FaultKind::Quota,
         "ResourceInUse" => FaultKind::InUse,
         "ValidationError" if message.contains("No active Lifecycle Action") => FaultKind::AlreadySo,
         "ValidationError" => zone_cure(message).map_or(FaultKind::Refused, FaultKind::Zone),
         "ConcurrentTagAccess" | "HealthUnavailable" | "ResourceContention" => FaultKind::Transient,
-        _ if ["Throttl", "RequestLimitExceeded", "Internal", "Unavailable", "Timeout", "ServiceFailure"]
-            .iter()
-            .any(|part| code.contains(part)) =>
+        _ if [
+            "Throttl",
+            "RequestLimitExceeded",
+            "Internal",
+            "Unavailable",
+            "Timeout",
+            "ServiceFailure",
+        ]
+        .iter()
+        .any(|part| code.contains(part)) =>
         {
             FaultKind::Transient
         }
@@ -56,11 +81,17 @@ fn zone_cure(message: &str) -> Option<ZoneCure> {
         ("you must specify an availability zone", ZoneCure::Own),
         ("availability zone is required", ZoneCure::OwnOrAll),
         ("must specify a valid availability zone", ZoneCure::OwnOrAll),
-        ("cannot have its availability zone overridden", ZoneCure::Omit),
+        (
+            "cannot have its availability zone overridden",
+            ZoneCure::Omit,
+        ),
         ("must be 'all'", ZoneCure::All),
     ];
     let message = message.to_lowercase();
-    cures.into_iter().find(|(text, _)| message.contains(text)).map(|(_, cure)| cure)
+    cures
+        .into_iter()
+        .find(|(text, _)| message.contains(text))
+        .map(|(_, cure)| cure)
 }
 
 #[cfg(test)]
@@ -93,8 +124,14 @@ mod tests {
                  not within the VPC",
                 FaultKind::Zone(ZoneCure::All),
             ),
-            ("The Availability Zone 'us-east-9z' is not valid", FaultKind::Refused),
-            ("No active Lifecycle Action found with instance ID i-1", FaultKind::AlreadySo),
+            (
+                "The Availability Zone 'us-east-9z' is not valid",
+                FaultKind::Refused,
+            ),
+            (
+                "No active Lifecycle Action found with instance ID i-1",
+                FaultKind::AlreadySo,
+            ),
         ];
         for (message, expected) in cases {
             assert_eq!(kind("ValidationError", message), expected, "{message}");

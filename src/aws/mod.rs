@@ -29,7 +29,8 @@ use crate::ids::{InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::Cidr;
 use crate::settings::Settings;
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet,
+    TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -61,18 +62,40 @@ impl Aws {
         if let Some(session) = self.sessions.borrow().get(scope) {
             return Ok(session.clone());
         }
-        let mut config = self.config.to_builder().region(Region::new(region.to_owned()));
+        let mut config = self
+            .config
+            .to_builder()
+            .region(Region::new(region.to_owned()));
         if let Some(role) = scope.role.as_deref() {
             self.settings.parameters.may_assume(role)?;
-            let mut provider = AssumeRoleProvider::builder(role).session_name("lbsync").configure(&self.config);
+            let mut provider = AssumeRoleProvider::builder(role)
+                .session_name("lbsync")
+                .configure(&self.config);
             if let Some(id) = scope.external_id.as_deref() {
                 provider = provider.external_id(id);
             }
-            config = config.credentials_provider(SharedCredentialsProvider::new(Box::pin(provider.build()).await));
+            config = config.credentials_provider(SharedCredentialsProvider::new(
+                Box::pin(provider.build()).await,
+            ));
         }
-        let pace = self.paces.borrow_mut().entry((account.into(), region.into())).or_default().clone();
-        let session = Rc::new(Session::new(config.build(), scope.role.clone(), pace, self.cutoff.clone()));
-        Ok(self.sessions.borrow_mut().entry(scope.clone()).or_insert(session).clone())
+        let pace = self
+            .paces
+            .borrow_mut()
+            .entry((account.into(), region.into()))
+            .or_default()
+            .clone();
+        let session = Rc::new(Session::new(
+            config.build(),
+            scope.role.clone(),
+            pace,
+            self.cutoff.clone(),
+        ));
+        Ok(self
+            .sessions
+            .borrow_mut()
+            .entry(scope.clone())
+            .or_insert(session)
+            .clone())
     }
 
     pub async fn all_scaling_groups(&self, scope: &Scope) -> Lookup<Vec<(String, ScalingGroup)>> {
@@ -80,7 +103,11 @@ impl Aws {
     }
 
     /// Each hook's name, and whether it is a launch hook.
-    pub async fn lifecycle_hooks(&self, scope: &Scope, group: &str) -> Lookup<BTreeMap<String, bool>> {
+    pub async fn lifecycle_hooks(
+        &self,
+        scope: &Scope,
+        group: &str,
+    ) -> Lookup<BTreeMap<String, bool>> {
         self.at(scope).await?.lifecycle_hooks(group).await
     }
 }
@@ -102,19 +129,35 @@ impl Cloud for Aws {
         self.at(scope).await?.interfaces(criteria).await
     }
 
-    async fn scaling_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>> {
+    async fn scaling_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, ScalingGroup>> {
         self.at(scope).await?.scaling_groups(names).await
     }
 
-    async fn lifecycles(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
+    async fn lifecycles(
+        &self,
+        scope: &Scope,
+        ids: &[InstanceId],
+    ) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
         self.at(scope).await?.lifecycles(ids).await
     }
 
     async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
-        Box::pin(dns::resolve(question, patience.min(self.cutoff.get().since(Timestamp::now())))).await
+        Box::pin(dns::resolve(
+            question,
+            patience.min(self.cutoff.get().since(Timestamp::now())),
+        ))
+        .await
     }
 
-    async fn target_groups(&self, scope: &Scope, names: &[String]) -> Lookup<BTreeMap<String, TargetGroup>> {
+    async fn target_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, TargetGroup>> {
         self.at(scope).await?.target_groups(names).await
     }
 
@@ -130,7 +173,11 @@ impl Cloud for Aws {
         self.at(scope).await?.group_tags(arns).await
     }
 
-    async fn balancers(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Balancer>> {
+    async fn balancers(
+        &self,
+        scope: &Scope,
+        arns: &[String],
+    ) -> Lookup<BTreeMap<String, Balancer>> {
         self.at(scope).await?.balancers(arns).await
     }
 
@@ -146,11 +193,19 @@ impl Cloud for Aws {
         self.at(scope).await?.zone_ids().await
     }
 
-    async fn security_groups(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
+    async fn security_groups(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
         self.at(scope).await?.security_groups(ids).await
     }
 
-    async fn rules(&self, scope: &Scope, ids: &[SecurityGroupId]) -> Lookup<BTreeMap<SecurityGroupId, Rules>> {
+    async fn rules(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, Rules>> {
         self.at(scope).await?.rules(ids).await
     }
 
@@ -161,18 +216,39 @@ impl Cloud for Aws {
     async fn write(&self, scope: &Scope, write: Write<'_>) -> Lookup<()> {
         let session = self.at(scope).await?;
         match write {
-            Write::SetHealthCheck { arn, check, grpc } => session.set_health_check(arn, check, grpc).await,
-            Write::SetAttributes { arn, attributes } => session.set_attributes(arn, attributes).await,
+            Write::SetHealthCheck { arn, check, grpc } => {
+                session.set_health_check(arn, check, grpc).await
+            }
+            Write::SetAttributes { arn, attributes } => {
+                session.set_attributes(arn, attributes).await
+            }
             Write::TagGroup { arn, tags } => session.tag_group(arn, tags).await,
             Write::UntagGroup { arn } => session.untag_group(arn).await,
             Write::DeleteGroup { arn } => session.delete_group(arn).await,
             Write::Register { arn, targets } => session.register(arn, &targets).await,
             Write::Deregister { arn, targets } => session.deregister(arn, &targets).await,
-            Write::Authorize { group, direction, rules, owner } => session.authorize(group, direction, &rules, owner).await,
-            Write::Revoke { group, direction, ids } => session.revoke(group, direction, &ids).await,
+            Write::Authorize {
+                group,
+                direction,
+                rules,
+                owner,
+            } => session.authorize(group, direction, &rules, owner).await,
+            Write::Revoke {
+                group,
+                direction,
+                ids,
+            } => session.revoke(group, direction, &ids).await,
             Write::UntagRules { ids } => session.untag_rules(&ids).await,
-            Write::CompleteHook { group, hook, instance } => session.complete_hook(group, hook, instance).await,
-            Write::Heartbeat { group, hook, instance } => session.heartbeat(group, hook, instance).await,
+            Write::CompleteHook {
+                group,
+                hook,
+                instance,
+            } => session.complete_hook(group, hook, instance).await,
+            Write::Heartbeat {
+                group,
+                hook,
+                instance,
+            } => session.heartbeat(group, hook, instance).await,
         }
     }
 }

@@ -37,13 +37,23 @@ struct Bucket {
 
 impl Bucket {
     fn new(burst: u32, millis_apart: u64) -> Self {
-        Self { burst, interval: Duration::from_millis(millis_apart), full_at: Cell::new(Instant::now()) }
+        Self {
+            burst,
+            interval: Duration::from_millis(millis_apart),
+            full_at: Cell::new(Instant::now()),
+        }
     }
 
     async fn take(&self) {
         let now = Instant::now();
-        self.full_at.set(self.full_at.get().max(now) + self.interval);
-        if let Some(turn) = self.full_at.get().checked_sub(self.interval * self.burst).filter(|turn| *turn > now) {
+        self.full_at
+            .set(self.full_at.get().max(now) + self.interval);
+        if let Some(turn) = self
+            .full_at
+            .get()
+            .checked_sub(self.interval * self.burst)
+            .filter(|turn| *turn > now)
+        {
             sleep_until(turn).await;
         }
     }
@@ -69,8 +79,14 @@ impl Pace {
             Quota::Ample => (&self.other_in_flight, [None, None]),
             Quota::Write => (&self.other_in_flight, [Some(&self.writes), None]),
             Quota::ElbRead => (&self.elb_in_flight, [None, Some(&self.elb)]),
-            Quota::ElbTargets => (&self.elb_in_flight, [Some(&self.elb_targets), Some(&self.elb)]),
-            Quota::ElbGroups => (&self.elb_in_flight, [Some(&self.elb_groups), Some(&self.elb)]),
+            Quota::ElbTargets => (
+                &self.elb_in_flight,
+                [Some(&self.elb_targets), Some(&self.elb)],
+            ),
+            Quota::ElbGroups => (
+                &self.elb_in_flight,
+                [Some(&self.elb_groups), Some(&self.elb)],
+            ),
         };
         let permit = in_flight.acquire().await.ok();
         for bucket in buckets.into_iter().flatten() {

@@ -10,21 +10,40 @@ use crate::snapshot::{Lifecycle, ScalingGroup};
 
 impl Session {
     pub async fn scaling_groups(&self, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>> {
-        Ok(in_chunks(names, 100, async |names| self.list_scaling_groups(Some(names)).await).await?.collect())
+        Ok(in_chunks(names, 100, async |names| {
+            self.list_scaling_groups(Some(names)).await
+        })
+        .await?
+        .collect())
     }
 
-    pub async fn list_scaling_groups(&self, names: Option<Vec<String>>) -> Lookup<Vec<(String, ScalingGroup)>> {
-        let request = self.scaling().describe_auto_scaling_groups().set_auto_scaling_group_names(names).max_records(100);
-        let groups = self.call(Quota::Ample, || request.into_paginator().items().send().try_collect());
+    pub async fn list_scaling_groups(
+        &self,
+        names: Option<Vec<String>>,
+    ) -> Lookup<Vec<(String, ScalingGroup)>> {
+        let request = self
+            .scaling()
+            .describe_auto_scaling_groups()
+            .set_auto_scaling_group_names(names)
+            .max_records(100);
+        let groups = self.call(Quota::Ample, || {
+            request.into_paginator().items().send().try_collect()
+        });
         let read = |group: aws_sdk_autoscaling::types::AutoScalingGroup| {
-            let states = group
-                .instances()
-                .iter()
-                .filter_map(|instance| Some((instance.instance_id()?.into(), instance.lifecycle_state()?.as_str().into())));
+            let states = group.instances().iter().filter_map(|instance| {
+                Some((
+                    instance.instance_id()?.into(),
+                    instance.lifecycle_state()?.as_str().into(),
+                ))
+            });
             let tags = pairs(group.tags().iter().map(|tag| (tag.key(), tag.value())));
             Some((
                 group.auto_scaling_group_name()?.into(),
-                ScalingGroup { instances: states.collect(), tags, attachments: group.target_group_arns().to_vec() },
+                ScalingGroup {
+                    instances: states.collect(),
+                    tags,
+                    attachments: group.target_group_arns().to_vec(),
+                },
             ))
         };
         Ok(groups.await?.into_iter().filter_map(read).collect())
@@ -32,24 +51,44 @@ impl Session {
 
     pub async fn lifecycles(&self, ids: &[InstanceId]) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
         let instances = in_chunks(ids, 50, async |ids| {
-            let request = self.scaling().describe_auto_scaling_instances().set_instance_ids(Some(ids));
-            self.call(Quota::Ample, || request.into_paginator().items().send().try_collect()).await
+            let request = self
+                .scaling()
+                .describe_auto_scaling_instances()
+                .set_instance_ids(Some(ids));
+            self.call(Quota::Ample, || {
+                request.into_paginator().items().send().try_collect()
+            })
+            .await
         });
         let read = |found: aws_sdk_autoscaling::types::AutoScalingInstanceDetails| {
             Some((
                 found.instance_id()?.into(),
-                Lifecycle { group: found.auto_scaling_group_name?, state: found.lifecycle_state? },
+                Lifecycle {
+                    group: found.auto_scaling_group_name?,
+                    state: found.lifecycle_state?,
+                },
             ))
         };
         Ok(instances.await?.filter_map(read).collect())
     }
 
     pub async fn lifecycle_hooks(&self, group: &str) -> Lookup<BTreeMap<String, bool>> {
-        let reply =
-            self.call(Quota::Ample, || self.scaling().describe_lifecycle_hooks().auto_scaling_group_name(group).send()).await?;
+        let reply = self
+            .call(Quota::Ample, || {
+                self.scaling()
+                    .describe_lifecycle_hooks()
+                    .auto_scaling_group_name(group)
+                    .send()
+            })
+            .await?;
         let hooks = reply.lifecycle_hooks().iter();
         Ok(hooks
-            .filter_map(|hook| Some((hook.lifecycle_hook_name()?.into(), hook.lifecycle_transition()?.ends_with("LAUNCHING"))))
+            .filter_map(|hook| {
+                Some((
+                    hook.lifecycle_hook_name()?.into(),
+                    hook.lifecycle_transition()?.ends_with("LAUNCHING"),
+                ))
+            })
             .collect())
     }
 
@@ -62,12 +101,22 @@ impl Session {
                 .lifecycle_hook_name(hook)
                 .instance_id(instance)
         };
-        self.call(Quota::Write, || request().lifecycle_action_result("CONTINUE").send()).await.map(drop)
+        self.call(Quota::Write, || {
+            request().lifecycle_action_result("CONTINUE").send()
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn heartbeat(&self, group: &str, hook: &str, instance: &str) -> Lookup<()> {
-        let request =
-            || self.scaling().record_lifecycle_action_heartbeat().auto_scaling_group_name(group).lifecycle_hook_name(hook);
-        self.call(Quota::Write, || request().instance_id(instance).send()).await.map(drop)
+        let request = || {
+            self.scaling()
+                .record_lifecycle_action_heartbeat()
+                .auto_scaling_group_name(group)
+                .lifecycle_hook_name(hook)
+        };
+        self.call(Quota::Write, || request().instance_id(instance).send())
+            .await
+            .map(drop)
     }
 }

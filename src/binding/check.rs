@@ -25,24 +25,34 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+        Self {
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     pub fn under(mut self, step: impl Display) -> Self {
-        self.path.splice(..0, Some(step.to_string()).filter(|step| !step.is_empty()));
+        self.path
+            .splice(..0, Some(step.to_string()).filter(|step| !step.is_empty()));
         self
     }
 
     /// Undoes `Display`: a `try_from` conversion can hand its error to serde only as text.
     pub fn from_text(text: &str) -> Self {
         let mut path: Vec<_> = text.split(PATH_END).map(String::from).collect();
-        Self { message: path.pop().unwrap_or_default(), path, ..Self::default() }
+        Self {
+            message: path.pop().unwrap_or_default(),
+            path,
+            ..Self::default()
+        }
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.path.iter().try_for_each(|step| write!(f, "{step}{PATH_END}"))?;
+        self.path
+            .iter()
+            .try_for_each(|step| write!(f, "{step}{PATH_END}"))?;
         f.write_str(&self.message)
     }
 }
@@ -50,26 +60,51 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 pub fn ensure(holds: bool, key: &str, message: impl Into<String>) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error::new(message).under(key)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::new(message).under(key))
+    }
 }
 
 pub fn ensure_id(prefix: &str, text: &str, key: &str) -> Result<(), Error> {
-    ensure(is_id(prefix, text), key, format!("`{text}` is not an id such as {prefix}-0abc1234"))
+    ensure(
+        is_id(prefix, text),
+        key,
+        format!("`{text}` is not an id such as {prefix}-0abc1234"),
+    )
 }
 
 pub fn ensure_scope(scope: &Scope) -> Result<(), Error> {
     if let Some(region) = &scope.region {
-        let valid = region.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        let valid = region
+            .bytes()
+            .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
             && region.split('-').count() >= 3
             && region.ends_with(|c: char| c.is_ascii_digit());
-        ensure(valid, "region", format!("`{region}` is not a Region such as eu-west-1"))?;
+        ensure(
+            valid,
+            "region",
+            format!("`{region}` is not a Region such as eu-west-1"),
+        )?;
     }
     if let Some(role) = &scope.role {
-        let valid = Arn::parse(role)
-            .is_some_and(|arn| arn.service == "iam" && arn.account.len() == 12 && arn.resource.starts_with("role/"));
-        ensure(valid, "role", format!("`{role}` is not a role's ARN such as arn:aws:iam::123456789012:role/lbsync-spoke"))?;
+        let valid = Arn::parse(role).is_some_and(|arn| {
+            arn.service == "iam" && arn.account.len() == 12 && arn.resource.starts_with("role/")
+        });
+        ensure(
+            valid,
+            "role",
+            format!(
+                "`{role}` is not a role's ARN such as arn:aws:iam::123456789012:role/lbsync-spoke"
+            ),
+        )?;
     }
-    ensure(scope.external_id.is_none() || scope.role.is_some(), "externalId", "only goes beside `role`")
+    ensure(
+        scope.external_id.is_none() || scope.role.is_some(),
+        "externalId",
+        "only goes beside `role`",
+    )
 }
 
 fn each<'a, T: 'a>(
@@ -77,45 +112,114 @@ fn each<'a, T: 'a>(
     items: impl IntoIterator<Item = &'a T>,
     mut check: impl FnMut(&'a T) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    items.into_iter().enumerate().try_for_each(|(index, item)| check(item).map_err(|error| error.under(index).under(key)))
+    items
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(index, item)| check(item).map_err(|error| error.under(index).under(key)))
 }
 
 impl Binding {
     pub(super) fn check(&self) -> Result<(), Error> {
-        ensure(self.version.is_none_or(|version| version == 1), "version", "this release reads version 1 only")?;
+        ensure(
+            self.version.is_none_or(|version| version == 1),
+            "version",
+            "this release reads version 1 only",
+        )?;
         let name = &*self.name;
         let valid = (1..=63).contains(&name.len())
-            && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+            && name
+                .bytes()
+                .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
             && name.trim_matches('-') == name;
-        ensure(valid, "name", format!("`{name}` is not 1 to 63 of a-z, 0-9 and inner hyphens"))?;
-        ensure(self.min_healthy_percent <= 99, "minHealthyPercent", "must be from 0 (off) to 99")?;
+        ensure(
+            valid,
+            "name",
+            format!("`{name}` is not 1 to 63 of a-z, 0-9 and inner hyphens"),
+        )?;
+        ensure(
+            self.min_healthy_percent <= 99,
+            "minHealthyPercent",
+            "must be from 0 (off) to 99",
+        )?;
 
-        let does_something = self.target_groups.is_some() || self.ingress.is_some() || self.egress.is_some();
-        ensure(does_something, "", "a binding needs targetGroups, ingress or egress")?;
+        let does_something =
+            self.target_groups.is_some() || self.ingress.is_some() || self.egress.is_some();
+        ensure(
+            does_something,
+            "",
+            "a binding needs targetGroups, ingress or egress",
+        )?;
         if self.members.is_none() {
-            ensure(self.target_groups.is_none(), "targetGroups", "needs `members`; write `members: []` to say none")?;
-            ensure(!self.security_groups.is_empty(), "", "rules need `members` or `securityGroups`")?;
-            ensure(!self.lifecycle_hooks.any(), "lifecycleHooks", "needs `members`")?;
+            ensure(
+                self.target_groups.is_none(),
+                "targetGroups",
+                "needs `members`; write `members: []` to say none",
+            )?;
+            ensure(
+                !self.security_groups.is_empty(),
+                "",
+                "rules need `members` or `securityGroups`",
+            )?;
+            ensure(
+                !self.lifecycle_hooks.any(),
+                "lifecycleHooks",
+                "needs `members`",
+            )?;
         }
-        each("members", self.members(), |selector| ensure(!selector.public, "address", "`public` only goes in a rule's peer"))?;
+        each("members", self.members(), |selector| {
+            ensure(
+                !selector.public,
+                "address",
+                "`public` only goes in a rule's peer",
+            )
+        })?;
 
         let mut created = BTreeSet::new();
         each("targetGroups", self.target_groups(), |entry| {
             entry.check()?;
-            let first = entry.create.is_none() || created.insert((entry.reference(), entry.scope()));
-            ensure(first, "create", format!("{} is created twice; name it again with `use`", entry.reference()))
+            let first =
+                entry.create.is_none() || created.insert((entry.reference(), entry.scope()));
+            ensure(
+                first,
+                "create",
+                format!(
+                    "{} is created twice; name it again with `use`",
+                    entry.reference()
+                ),
+            )
         })?;
-        each("securityGroups", &self.security_groups, super::ListedGroup::check)?;
-        each("ingress", self.ingress.iter().flatten(), |entry| entry.check(Direction::Ingress))?;
-        each("egress", self.egress.iter().flatten(), |entry| entry.check(Direction::Egress))?;
+        each(
+            "securityGroups",
+            &self.security_groups,
+            super::ListedGroup::check,
+        )?;
+        each("ingress", self.ingress.iter().flatten(), |entry| {
+            entry.check(Direction::Ingress)
+        })?;
+        each("egress", self.egress.iter().flatten(), |entry| {
+            entry.check(Direction::Egress)
+        })?;
         let rules: usize = self.rules().map(|(_, entry)| entry.size()).sum();
-        ensure(rules <= MOST_RULES, "", format!("these ports and peers make {rules} rules; the most is {MOST_RULES}"))?;
+        ensure(
+            rules <= MOST_RULES,
+            "",
+            format!("these ports and peers make {rules} rules; the most is {MOST_RULES}"),
+        )?;
 
-        for (key, hook) in [("launch", &self.lifecycle_hooks.launch), ("terminate", &self.lifecycle_hooks.terminate)] {
+        for (key, hook) in [
+            ("launch", &self.lifecycle_hooks.launch),
+            ("terminate", &self.lifecycle_hooks.terminate),
+        ] {
             let allowed = |b: u8| b.is_ascii_alphanumeric() || b"-_/".contains(&b);
-            let valid = hook.as_ref().is_none_or(|hook| (1..=255).contains(&hook.len()) && hook.bytes().all(allowed));
-            ensure(valid, key, "a hook's name is up to 255 letters, digits and -_/")
-                .map_err(|error| error.under("lifecycleHooks"))?;
+            let valid = hook
+                .as_ref()
+                .is_none_or(|hook| (1..=255).contains(&hook.len()) && hook.bytes().all(allowed));
+            ensure(
+                valid,
+                key,
+                "a hook's name is up to 255 letters, digits and -_/",
+            )
+            .map_err(|error| error.under("lifecycleHooks"))?;
         }
         Ok(())
     }

@@ -15,12 +15,22 @@ impl de::Error for Error {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        let message = format!("unknown key `{key}`; the keys known here are {}", known.join(", "));
-        Self { help: nearest(key, known), in_key: true, ..Self::new(message) }
+        let message = format!(
+            "unknown key `{key}`; the keys known here are {}",
+            known.join(", ")
+        );
+        Self {
+            help: nearest(key, known),
+            in_key: true,
+            ..Self::new(message)
+        }
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
-        Self { help: nearest(word, known), ..Self::new(format!("`{word}` is not one of {}", known.join(", "))) }
+        Self {
+            help: nearest(word, known),
+            ..Self::new(format!("`{word}` is not one of {}", known.join(", ")))
+        }
     }
 
     fn missing_field(key: &'static str) -> Self {
@@ -29,8 +39,11 @@ impl de::Error for Error {
 }
 
 fn nearest(word: &str, known: &[&str]) -> Option<String> {
-    let likeness = |candidate: &str| strsim::jaro_winkler(&word.to_lowercase(), &candidate.to_lowercase());
-    let best = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    let likeness =
+        |candidate: &str| strsim::jaro_winkler(&word.to_lowercase(), &candidate.to_lowercase());
+    let best = known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
     (likeness(best) > 0.7).then(|| format!("did you mean `{best}`?"))
 }
 
@@ -84,16 +97,27 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let text = self.text()?;
-        visitor.visit_bool(boolean(text).ok_or_else(|| Error::new(format!("`{text}` is neither true nor false")))?)
+        visitor.visit_bool(
+            boolean(text)
+                .ok_or_else(|| Error::new(format!("`{text}` is neither true nor false")))?,
+        )
     }
 
     whole_numbers!(deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32, deserialize_i32 visit_i32 i32);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if matches!(*self.value, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
+        if matches!(*self.value, Value::Null) {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -105,18 +129,33 @@ impl<'de> Deserializer<'de> for &Node {
         match &*self.value {
             Value::Map(entries) => visitor.visit_map(Entries(entries)),
             Value::Null => visitor.visit_map(Entries(&[])),
-            Value::Text(text) => Err(Error::new(format!("takes a mapping of keys to values, not `{text}`"))),
+            Value::Text(text) => Err(Error::new(format!(
+                "takes a mapping of keys to values, not `{text}`"
+            ))),
             Value::List(_) => Err(Error::new("takes a mapping of keys to values, not a list")),
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         self.deserialize_map(visitor)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, words: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        words: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         let text = self.text()?.trim();
-        let word = words.iter().find(|word| word.eq_ignore_ascii_case(text)).unwrap_or(&text);
+        let word = words
+            .iter()
+            .find(|word| word.eq_ignore_ascii_case(text))
+            .unwrap_or(&text);
         visitor.visit_enum(StrDeserializer::new(word))
     }
 
@@ -130,8 +169,14 @@ struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
 impl<'de> SeqAccess<'de> for Items<'_> {
     type Error = Error;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
-        self.0.next().map(|(index, node)| seed.deserialize(node).map_err(|error| error.under(index))).transpose()
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Error> {
+        self.0
+            .next()
+            .map(|(index, node)| seed.deserialize(node).map_err(|error| error.under(index)))
+            .transpose()
     }
 }
 
@@ -140,14 +185,23 @@ struct Entries<'a>(&'a [Entry]);
 impl<'de> MapAccess<'de> for Entries<'_> {
     type Error = Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
-        let read =
-            |entry: &Entry| seed.deserialize(StrDeserializer::<Error>::new(&entry.key)).map_err(|error| error.under(&entry.key));
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        let read = |entry: &Entry| {
+            seed.deserialize(StrDeserializer::<Error>::new(&entry.key))
+                .map_err(|error| error.under(&entry.key))
+        };
         self.0.first().map(read).transpose()
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let entry = self.0.split_off_first().ok_or_else(|| Error::new("a value has no key"))?;
-        seed.deserialize(&entry.node).map_err(|error| error.under(&entry.key))
+        let entry = self
+            .0
+            .split_off_first()
+            .ok_or_else(|| Error::new("a value has no key"))?;
+        seed.deserialize(&entry.node)
+            .map_err(|error| error.under(&entry.key))
     }
 }

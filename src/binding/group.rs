@@ -51,7 +51,12 @@ pub enum ZoneMode {
 impl GroupEntry {
     /// The name or ARN, as written.
     pub fn reference(&self) -> &str {
-        self.create.as_ref().map(|new| new.name.as_str()).or(self.existing.as_deref()).unwrap_or_default().trim()
+        self.create
+            .as_ref()
+            .map(|new| new.name.as_str())
+            .or(self.existing.as_deref())
+            .unwrap_or_default()
+            .trim()
     }
 
     pub fn arn(&self) -> Option<&str> {
@@ -59,13 +64,24 @@ impl GroupEntry {
     }
 
     pub fn scope(&self) -> Scope {
-        let region = self.arn().and_then(Arn::parse).map(|arn| arn.region.into()).or_else(|| self.region.clone());
-        Scope { region, role: self.role.clone(), external_id: self.external_id.clone() }
+        let region = self
+            .arn()
+            .and_then(Arn::parse)
+            .map(|arn| arn.region.into())
+            .or_else(|| self.region.clone());
+        Scope {
+            region,
+            role: self.role.clone(),
+            external_id: self.external_id.clone(),
+        }
     }
 
     pub fn ports(&self, default: u16) -> BTreeSet<u16> {
         match &self.ports {
-            Some(ranges) => ranges.iter().flat_map(|range| range.low..=range.high).collect(),
+            Some(ranges) => ranges
+                .iter()
+                .flat_map(|range| range.low..=range.high)
+                .collect(),
             None => [default].into(),
         }
     }
@@ -73,20 +89,43 @@ impl GroupEntry {
     pub(super) fn check(&self) -> Result<(), Error> {
         match (&self.existing, &self.create) {
             (Some(_), None) if self.arn().is_some() => {
-                ensure(GroupKey::from_arn(self.reference()).is_some(), "use", "this is not the ARN of a target group")?;
+                ensure(
+                    GroupKey::from_arn(self.reference()).is_some(),
+                    "use",
+                    "this is not the ARN of a target group",
+                )?;
                 let agrees = self.region.is_none() || self.region == self.scope().region;
                 ensure(agrees, "region", "the ARN names another Region")?;
             }
             (Some(_), None) => ensure_group_name(self.reference(), "use")?,
             (None, Some(new)) => new.check().map_err(|error| error.under("create"))?,
-            _ => return Err(Error::new("a target group is exactly one of `use` and `create`")),
+            _ => {
+                return Err(Error::new(
+                    "a target group is exactly one of `use` and `create`",
+                ));
+            }
         }
         if let Some(ranges) = &self.ports {
-            let count: usize = ranges.iter().map(|range| usize::from(range.high - range.low) + 1).sum();
-            ensure((1..=1000).contains(&count), "ports", "give 1 to 1000 ports, or leave it out for the group's port")?;
-            ensure(ranges.iter().all(|range| range.low > 0), "ports", "a target's port is from 1 to 65535, not 0")?;
+            let count: usize = ranges
+                .iter()
+                .map(|range| usize::from(range.high - range.low) + 1)
+                .sum();
+            ensure(
+                (1..=1000).contains(&count),
+                "ports",
+                "give 1 to 1000 ports, or leave it out for the group's port",
+            )?;
+            ensure(
+                ranges.iter().all(|range| range.low > 0),
+                "ports",
+                "a target's port is from 1 to 65535, not 0",
+            )?;
         }
-        ensure(self.clients != Some(Vec::new()), "clients", "needs at least one block")?;
+        ensure(
+            self.clients != Some(Vec::new()),
+            "clients",
+            "needs at least one block",
+        )?;
         ensure_scope(&self.scope())
     }
 }

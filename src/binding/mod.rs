@@ -101,8 +101,17 @@ impl Binding {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (Direction, &RuleEntry)> {
-        let ingress = self.ingress.iter().flatten().map(|entry| (Direction::Ingress, entry));
-        ingress.chain(self.egress.iter().flatten().map(|entry| (Direction::Egress, entry)))
+        let ingress = self
+            .ingress
+            .iter()
+            .flatten()
+            .map(|entry| (Direction::Ingress, entry));
+        ingress.chain(
+            self.egress
+                .iter()
+                .flatten()
+                .map(|entry| (Direction::Egress, entry)),
+        )
     }
 
     pub fn opens_ports(&self) -> bool {
@@ -115,15 +124,19 @@ impl Binding {
 
     /// The Auto Scaling groups that its members' selectors name.
     pub fn scaling_groups(&self) -> impl Iterator<Item = (&Scope, &String)> {
-        self.members().iter().filter_map(|selector| match &selector.source {
-            Source::ScalingGroup(name) => Some((&selector.scope, name)),
-            _ => None,
-        })
+        self.members()
+            .iter()
+            .filter_map(|selector| match &selector.source {
+                Source::ScalingGroup(name) => Some((&selector.scope, name)),
+                _ => None,
+            })
     }
 
     /// The selectors of members and of peers.
     pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
-        self.members().iter().chain(self.rules().flat_map(|(_, entry)| entry.selectors()))
+        self.members()
+            .iter()
+            .chain(self.rules().flat_map(|(_, entry)| entry.selectors()))
     }
 }
 

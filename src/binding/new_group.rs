@@ -99,13 +99,22 @@ impl GroupProtocol {
 impl HealthCheck {
     /// Adds a timeout where the interval is so short that AWS's default one could exceed it.
     pub fn with_fitting_timeout(&self) -> Self {
-        let fitting = self.interval.map(|interval| Seconds(interval.0.saturating_sub(1).min(5)));
-        Self { timeout: self.timeout.or(fitting), ..self.clone() }
+        let fitting = self
+            .interval
+            .map(|interval| Seconds(interval.0.saturating_sub(1).min(5)));
+        Self {
+            timeout: self.timeout.or(fitting),
+            ..self.clone()
+        }
     }
 
     /// The health check to create a group with. AWS's default timeouts go up to 10 seconds.
     pub fn initial(&self) -> Self {
-        if self.interval.is_some_and(|interval| interval.0 <= 10) { self.with_fitting_timeout() } else { self.clone() }
+        if self.interval.is_some_and(|interval| interval.0 <= 10) {
+            self.with_fitting_timeout()
+        } else {
+            self.clone()
+        }
     }
 }
 
@@ -119,39 +128,107 @@ impl NewGroup {
         ensure_group_name(&self.name, "name")?;
         ensure_id("vpc", &self.vpc, "vpc")?;
         ensure(self.port > 0, "port", "must be from 1 to 65535, not 0")?;
-        ensure(protocol != GroupProtocol::Geneve || self.port == 6081, "port", "GENEVE uses port 6081 only")?;
+        ensure(
+            protocol != GroupProtocol::Geneve || self.port == 6081,
+            "port",
+            "GENEVE uses port 6081 only",
+        )?;
         let quic = matches!(protocol, GroupProtocol::Quic | GroupProtocol::TcpQuic);
-        ensure(!quic, "protocol", "QUIC targets need a server id, which lbsync cannot give")?;
-        ensure(self.protocol_version.is_none() || protocol.is_web(), "protocolVersion", "only goes with HTTP and HTTPS")?;
-        self.check_health().map_err(|error| error.under("healthCheck"))?;
+        ensure(
+            !quic,
+            "protocol",
+            "QUIC targets need a server id, which lbsync cannot give",
+        )?;
+        ensure(
+            self.protocol_version.is_none() || protocol.is_web(),
+            "protocolVersion",
+            "only goes with HTTP and HTTPS",
+        )?;
+        self.check_health()
+            .map_err(|error| error.under("healthCheck"))?;
         self.attributes
             .iter()
             .try_for_each(|(key, value)| check_attribute(key, value))
             .map_err(|error| error.under("attributes"))?;
-        ensure(self.tags.len() <= 47, "tags", "a group holds 50 tags, and lbsync needs 3")?;
-        self.tags.iter().try_for_each(|(key, value)| check_tag(key, value)).map_err(|error| error.under("tags"))
+        ensure(
+            self.tags.len() <= 47,
+            "tags",
+            "a group holds 50 tags, and lbsync needs 3",
+        )?;
+        self.tags
+            .iter()
+            .try_for_each(|(key, value)| check_tag(key, value))
+            .map_err(|error| error.under("tags"))
     }
 
     fn check_health(&self) -> Result<(), Error> {
         let (check, web) = (&self.health_check, self.protocol.is_web());
-        let protocol = check.protocol.unwrap_or(if web { GroupProtocol::Http } else { GroupProtocol::Tcp });
+        let protocol = check.protocol.unwrap_or(if web {
+            GroupProtocol::Http
+        } else {
+            GroupProtocol::Tcp
+        });
         let allowed = protocol.is_web() || (protocol == GroupProtocol::Tcp && !web);
-        let choices = if web { "HTTP or HTTPS" } else { "TCP, HTTP or HTTPS" };
-        ensure(allowed, "protocol", format!("groups of protocol {} are checked over {choices}, not {protocol}", self.protocol))?;
-        for (key, given) in [("path", check.path.is_some()), ("matcher", check.matcher.is_some())] {
-            ensure(!given || protocol.is_web(), key, "needs the health check `protocol` HTTP or HTTPS")?;
+        let choices = if web {
+            "HTTP or HTTPS"
+        } else {
+            "TCP, HTTP or HTTPS"
+        };
+        ensure(
+            allowed,
+            "protocol",
+            format!(
+                "groups of protocol {} are checked over {choices}, not {protocol}",
+                self.protocol
+            ),
+        )?;
+        for (key, given) in [
+            ("path", check.path.is_some()),
+            ("matcher", check.matcher.is_some()),
+        ] {
+            ensure(
+                !given || protocol.is_web(),
+                key,
+                "needs the health check `protocol` HTTP or HTTPS",
+            )?;
         }
-        let is_path = |path: &String| path.starts_with('/') && path.len() <= 1024 && !path.contains(char::is_whitespace);
-        ensure(check.path.as_ref().is_none_or(is_path), "path", "starts with /, has no spaces and is up to 1024 characters")?;
+        let is_path = |path: &String| {
+            path.starts_with('/') && path.len() <= 1024 && !path.contains(char::is_whitespace)
+        };
+        ensure(
+            check.path.as_ref().is_none_or(is_path),
+            "path",
+            "starts with /, has no spaces and is up to 1024 characters",
+        )?;
 
-        let (interval, timeout) = (check.interval.map(|time| time.0), check.timeout.map(|time| time.0));
+        let (interval, timeout) = (
+            check.interval.map(|time| time.0),
+            check.timeout.map(|time| time.0),
+        );
         ensure_within(interval, 5..=300, "interval")?;
         ensure_within(timeout, 2..=120, "timeout")?;
-        ensure_within(check.healthy_threshold.map(u32::from), 2..=10, "healthyThreshold")?;
-        ensure_within(check.unhealthy_threshold.map(u32::from), 2..=10, "unhealthyThreshold")?;
-        let interval = interval.unwrap_or(if self.protocol == GroupProtocol::Geneve { 10 } else { 30 });
-        let fits = timeout.is_none_or(|timeout| timeout < interval || (timeout == interval && !web));
-        ensure(fits, "timeout", format!("must be shorter than the interval, {interval}s"))?;
+        ensure_within(
+            check.healthy_threshold.map(u32::from),
+            2..=10,
+            "healthyThreshold",
+        )?;
+        ensure_within(
+            check.unhealthy_threshold.map(u32::from),
+            2..=10,
+            "unhealthyThreshold",
+        )?;
+        let interval = interval.unwrap_or(if self.protocol == GroupProtocol::Geneve {
+            10
+        } else {
+            30
+        });
+        let fits =
+            timeout.is_none_or(|timeout| timeout < interval || (timeout == interval && !web));
+        ensure(
+            fits,
+            "timeout",
+            format!("must be shorter than the interval, {interval}s"),
+        )?;
 
         let codes = match self.protocol {
             _ if self.is_grpc() => 0..=99,
@@ -159,8 +236,14 @@ impl NewGroup {
             GroupProtocol::Geneve => 200..=399,
             _ => 200..=599,
         };
-        for code in check.matcher.iter().flat_map(|matcher| matcher.split([',', '-'])) {
-            let code = code.parse().map_err(|_| Error::new("write codes as 200, 200,204 or 200-299").under("matcher"))?;
+        for code in check
+            .matcher
+            .iter()
+            .flat_map(|matcher| matcher.split([',', '-']))
+        {
+            let code = code.parse().map_err(|_| {
+                Error::new("write codes as 200, 200,204 or 200-299").under("matcher")
+            })?;
             ensure_within(Some(code), codes.clone(), "matcher")?;
         }
         Ok(())
@@ -171,12 +254,26 @@ pub(super) fn ensure_group_name(name: &str, key: &str) -> Result<(), Error> {
     let valid = (1..=32).contains(&name.len())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
         && name.trim_matches('-') == name;
-    ensure(valid, key, format!("`{name}` is not a target group's name: up to 32 letters, digits and inner hyphens"))
+    ensure(
+        valid,
+        key,
+        format!(
+            "`{name}` is not a target group's name: up to 32 letters, digits and inner hyphens"
+        ),
+    )
 }
 
 fn ensure_within(value: Option<u32>, range: RangeInclusive<u32>, key: &str) -> Result<(), Error> {
     value.map_or(Ok(()), |value| {
-        ensure(range.contains(&value), key, format!("must be from {} to {}, not {value}", range.start(), range.end()))
+        ensure(
+            range.contains(&value),
+            key,
+            format!(
+                "must be from {} to {}, not {value}",
+                range.start(),
+                range.end()
+            ),
+        )
     })
 }
 
@@ -184,18 +281,34 @@ fn ensure_within(value: Option<u32>, range: RangeInclusive<u32>, key: &str) -> R
 fn check_attribute(key: &str, value: &str) -> Result<(), Error> {
     let number = value.parse::<u32>();
     match key {
-        "deregistration_delay.timeout_seconds" => ensure(matches!(number, Ok(0..=3600)), key, "must be from 0 to 3600"),
-        "slow_start.duration_seconds" => ensure(matches!(number, Ok(0 | 30..=900)), key, "must be 0, or from 30 to 900"),
+        "deregistration_delay.timeout_seconds" => ensure(
+            matches!(number, Ok(0..=3600)),
+            key,
+            "must be from 0 to 3600",
+        ),
+        "slow_start.duration_seconds" => ensure(
+            matches!(number, Ok(0 | 30..=900)),
+            key,
+            "must be 0, or from 30 to 900",
+        ),
         _ => Ok(()),
     }
 }
 
 fn check_tag(key: &str, value: &str) -> Result<(), Error> {
-    let reserved = ["lbsync:", "aws:"].iter().any(|prefix| key.to_ascii_lowercase().starts_with(prefix));
-    ensure(!reserved, key, "keys that start with lbsync: or aws: are reserved")?;
+    let reserved = ["lbsync:", "aws:"]
+        .iter()
+        .any(|prefix| key.to_ascii_lowercase().starts_with(prefix));
+    ensure(
+        !reserved,
+        key,
+        "keys that start with lbsync: or aws: are reserved",
+    )?;
     let allowed = |c: char| c.is_alphanumeric() || " _.:/=+-@".contains(c);
     ensure(
-        (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256 && key.chars().chain(value.chars()).all(allowed),
+        (1..=128).contains(&key.chars().count())
+            && value.chars().count() <= 256
+            && key.chars().chain(value.chars()).all(allowed),
         key,
         "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces and _.:/=+-@",
     )
@@ -206,7 +319,11 @@ pub(super) fn normalise_attributes(attributes: &mut Tags) {
     for (key, value) in attributes {
         if let Some(flag) = super::de::boolean(value).filter(|_| key.ends_with("enabled")) {
             *value = flag.to_string();
-        } else if let Some(time) = value.parse::<Seconds>().ok().filter(|_| key.ends_with("_seconds")) {
+        } else if let Some(time) = value
+            .parse::<Seconds>()
+            .ok()
+            .filter(|_| key.ends_with("_seconds"))
+        {
             *value = time.0.to_string();
         }
     }

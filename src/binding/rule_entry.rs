@@ -36,24 +36,37 @@ pub struct RuleEntry {
 impl RuleEntry {
     pub fn traffic(&self) -> Vec<Traffic> {
         if self.protocol.has_ports() {
-            self.ports.iter().map(|range| Traffic::new(self.protocol, range.low.into(), range.high.into())).collect()
+            self.ports
+                .iter()
+                .map(|range| Traffic::new(self.protocol, range.low.into(), range.high.into()))
+                .collect()
         } else {
-            vec![Traffic::new(self.protocol, self.icmp_type.unwrap_or(-1), self.code.unwrap_or(-1))]
+            vec![Traffic::new(
+                self.protocol,
+                self.icmp_type.unwrap_or(-1),
+                self.code.unwrap_or(-1),
+            )]
         }
     }
 
     pub fn fixed_peers(&self) -> impl Iterator<Item = &Peer> {
-        self.from.iter().chain(&self.to).filter_map(|peer| match peer {
-            Either::Short(peer) => Some(peer),
-            Either::Long(_) => None,
-        })
+        self.from
+            .iter()
+            .chain(&self.to)
+            .filter_map(|peer| match peer {
+                Either::Short(peer) => Some(peer),
+                Either::Long(_) => None,
+            })
     }
 
     pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
-        self.from.iter().chain(&self.to).filter_map(|peer| match peer {
-            Either::Short(_) => None,
-            Either::Long(selector) => Some(selector),
-        })
+        self.from
+            .iter()
+            .chain(&self.to)
+            .filter_map(|peer| match peer {
+                Either::Short(_) => None,
+                Either::Long(selector) => Some(selector),
+            })
     }
 
     pub(super) fn size(&self) -> usize {
@@ -65,20 +78,44 @@ impl RuleEntry {
             Direction::Ingress => (("from", &self.from), ("to", &self.to)),
             Direction::Egress => (("to", &self.to), ("from", &self.from)),
         };
-        ensure(others.is_empty(), other_key, format!("a rule in this direction takes `{key}`"))?;
+        ensure(
+            others.is_empty(),
+            other_key,
+            format!("a rule in this direction takes `{key}`"),
+        )?;
         ensure(!peers.is_empty(), key, "needs at least one peer")?;
 
         let protocol = self.protocol;
         if protocol.has_ports() {
-            ensure(!self.ports.is_empty(), "ports", format!("{protocol} needs ports; write 0-65535 for all"))?;
+            ensure(
+                !self.ports.is_empty(),
+                "ports",
+                format!("{protocol} needs ports; write 0-65535 for all"),
+            )?;
         } else {
-            ensure(self.ports.is_empty(), "ports", format!("protocol {protocol} has no ports: AWS would ignore them"))?;
+            ensure(
+                self.ports.is_empty(),
+                "ports",
+                format!("protocol {protocol} has no ports: AWS would ignore them"),
+            )?;
         }
         for (key, value) in [("type", self.icmp_type), ("code", self.code)] {
-            ensure(value.is_none() || protocol.is_icmp(), key, "only goes with icmp and icmpv6")?;
-            ensure(value.is_none_or(|value| (-1..=255).contains(&value)), key, "must be from 0 to 255, or -1 for any")?;
+            ensure(
+                value.is_none() || protocol.is_icmp(),
+                key,
+                "only goes with icmp and icmpv6",
+            )?;
+            ensure(
+                value.is_none_or(|value| (-1..=255).contains(&value)),
+                key,
+                "must be from 0 to 255, or -1 for any",
+            )?;
         }
-        ensure(self.code.unwrap_or(-1) == -1 || self.icmp_type.unwrap_or(-1) != -1, "code", "needs a `type`")?;
+        ensure(
+            self.code.unwrap_or(-1) == -1 || self.icmp_type.unwrap_or(-1) != -1,
+            "code",
+            "needs a `type`",
+        )?;
 
         let description = self.description.as_deref().unwrap_or_default();
         let allowed = |c: char| c.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(c);
@@ -112,8 +149,23 @@ struct Placed {
 impl From<Either<String, Placed>> for ListedGroup {
     fn from(written: Either<String, Placed>) -> Self {
         match written {
-            Either::Short(id) => Self { id: id.trim().into(), scope: Scope::HOME },
-            Either::Long(Placed { id, region, role, external_id }) => Self { id, scope: Scope { region, role, external_id } },
+            Either::Short(id) => Self {
+                id: id.trim().into(),
+                scope: Scope::HOME,
+            },
+            Either::Long(Placed {
+                id,
+                region,
+                role,
+                external_id,
+            }) => Self {
+                id,
+                scope: Scope {
+                    region,
+                    role,
+                    external_id,
+                },
+            },
         }
     }
 }

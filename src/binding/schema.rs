@@ -41,21 +41,40 @@ written_as_one_word! {
 }
 
 pub fn schema() -> Schema {
-    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Binding>();
+    let mut schema = SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Binding>();
     schemars::transform::Transform::transform(&mut RecursiveTransform(widen_scalar), &mut schema);
     widen_lists(&mut schema);
     schema
 }
 
 fn types(schema: &Schema) -> Vec<Value> {
-    schema.get("type").map(|kind| kind.as_array().cloned().unwrap_or_else(|| vec![kind.clone()])).unwrap_or_default()
+    schema
+        .get("type")
+        .map(|kind| {
+            kind.as_array()
+                .cloned()
+                .unwrap_or_else(|| vec![kind.clone()])
+        })
+        .unwrap_or_default()
 }
 
 fn widen_scalar(schema: &mut Schema) {
     let mut kinds = types(schema);
     if let Some(Value::Array(words)) = schema.get_mut("enum") {
-        let other_case = |word: &str| if word == word.to_lowercase() { word.to_uppercase() } else { word.to_lowercase() };
-        let others: Vec<Value> = words.iter().filter_map(Value::as_str).map(|word| other_case(word).into()).collect();
+        let other_case = |word: &str| {
+            if word == word.to_lowercase() {
+                word.to_uppercase()
+            } else {
+                word.to_lowercase()
+            }
+        };
+        let others: Vec<Value> = words
+            .iter()
+            .filter_map(Value::as_str)
+            .map(|word| other_case(word).into())
+            .collect();
         words.extend(others);
     } else if kinds.contains(&json!("string")) {
         kinds.extend([json!("number"), json!("boolean")]);

@@ -60,7 +60,13 @@ pub enum Field {
 
 impl Criteria {
     pub fn one(field: Field, values: impl IntoIterator<Item = impl Display>) -> Self {
-        Self([(field, values.into_iter().map(|value| value.to_string()).collect())].into())
+        Self(
+            [(
+                field,
+                values.into_iter().map(|value| value.to_string()).collect(),
+            )]
+            .into(),
+        )
     }
 
     pub fn in_scaling_group(name: &str) -> Self {
@@ -69,7 +75,9 @@ impl Criteria {
 
     /// The criteria for an interface that its instance's listing shows too.
     pub fn on_any_listing(&self) -> impl Iterator<Item = (&Field, &BTreeSet<String>)> {
-        self.0.iter().filter(|(field, _)| matches!(field, Field::Description | Field::SecurityGroup))
+        self.0
+            .iter()
+            .filter(|(field, _)| matches!(field, Field::Description | Field::SecurityGroup))
     }
 }
 
@@ -106,8 +114,14 @@ impl Display for Selector {
             Source::Dns(dns) => write!(f, "dns {}", dns.name)?,
             Source::Addresses(_) => f.write_str("addresses")?,
         }
-        self.scope.region.iter().try_for_each(|region| write!(f, " in {region}"))?;
-        self.scope.role.iter().try_for_each(|role| write!(f, " as {role}"))
+        self.scope
+            .region
+            .iter()
+            .try_for_each(|region| write!(f, " in {region}"))?;
+        self.scope
+            .role
+            .iter()
+            .try_for_each(|role| write!(f, " as {role}"))
     }
 }
 
@@ -116,7 +130,12 @@ impl Display for Criteria {
         const SHOWN: usize = 3;
         self.0.iter().try_for_each(|(field, values)| {
             let shown: Vec<_> = values.iter().take(SHOWN).map(String::as_str).collect();
-            write!(f, " {field}={}{}", shown.join("|"), if values.len() > SHOWN { "|..." } else { "" })
+            write!(
+                f,
+                " {field}={}{}",
+                shown.join("|"),
+                if values.len() > SHOWN { "|..." } else { "" }
+            )
         })
     }
 }
@@ -212,23 +231,45 @@ impl TryFrom<Written> for Selector {
 
     fn try_from(written: Written) -> Result<Self, Error> {
         written.check_options()?;
-        let scope = Scope { region: written.region, role: written.role, external_id: written.external_id };
+        let scope = Scope {
+            region: written.region,
+            role: written.role,
+            external_id: written.external_id,
+        };
         ensure_scope(&scope)?;
-        let source = match (written.auto_scaling_group, written.instances, written.interfaces, written.dns, written.addresses) {
+        let source = match (
+            written.auto_scaling_group,
+            written.instances,
+            written.interfaces,
+            written.dns,
+            written.addresses,
+        ) {
             (Some(name), None, None, None, None) => {
-                ensure((1..=255).contains(&name.len()), "autoScalingGroup", "a name has 1 to 255 characters")?;
+                ensure(
+                    (1..=255).contains(&name.len()),
+                    "autoScalingGroup",
+                    "a name has 1 to 255 characters",
+                )?;
                 Source::ScalingGroup(name)
             }
-            (None, Some(instances), None, None, None) => {
-                Source::Instances(instances.criteria().map_err(|error| error.under("instances"))?)
-            }
-            (None, None, Some(interfaces), None, None) => {
-                Source::Interfaces(interfaces.criteria().map_err(|error| error.under("interfaces"))?)
-            }
+            (None, Some(instances), None, None, None) => Source::Instances(
+                instances
+                    .criteria()
+                    .map_err(|error| error.under("instances"))?,
+            ),
+            (None, None, Some(interfaces), None, None) => Source::Interfaces(
+                interfaces
+                    .criteria()
+                    .map_err(|error| error.under("interfaces"))?,
+            ),
             (None, None, None, Some(name), None) => {
                 let every = written.every.unwrap_or(Seconds(30));
                 ensure(every.0 > 0, "every", "must be at least 1s")?;
-                ensure(written.within != Some(Vec::new()), "within", "an empty list would refuse every answer")?;
+                ensure(
+                    written.within != Some(Vec::new()),
+                    "within",
+                    "an empty list would refuse every answer",
+                )?;
                 Source::Dns(DnsSelector {
                     name: dns_name(&name)?,
                     nameserver: written.nameserver.map(|server| server.0),
@@ -246,7 +287,12 @@ impl TryFrom<Written> for Selector {
             }
         };
         let public = written.address == Some(AddressKind::Public);
-        Ok(Self { source, scope, device_index: written.device_index.unwrap_or(0), public })
+        Ok(Self {
+            source,
+            scope,
+            device_index: written.device_index.unwrap_or(0),
+            public,
+        })
     }
 }
 
@@ -271,7 +317,11 @@ impl Written {
         ];
         let is_aws = self.dns.is_none() && self.addresses.is_none();
         for (key, given) in for_aws {
-            ensure(!given || is_aws, key, "only goes beside autoScalingGroup, instances or interfaces")?;
+            ensure(
+                !given || is_aws,
+                key,
+                "only goes beside autoScalingGroup, instances or interfaces",
+            )?;
         }
         Ok(())
     }
@@ -293,14 +343,23 @@ impl Interfaces {
     fn criteria(self) -> Result<Criteria, Error> {
         let mut fields = BTreeMap::new();
         if let Some(description) = self.description {
-            ensure(!description.is_empty(), "description", "an empty one would match most interfaces")?;
+            ensure(
+                !description.is_empty(),
+                "description",
+                "an empty one would match most interfaces",
+            )?;
             fields.insert(Field::Description, [description].into());
         }
         if let Some(group) = self.security_group {
             ensure_id("sg", &group, "securityGroup")?;
             fields.insert(Field::SecurityGroup, [group].into());
         }
-        criteria(fields, self.tags, self.vpc, "tags, description or securityGroup")
+        criteria(
+            fields,
+            self.tags,
+            self.vpc,
+            "tags, description or securityGroup",
+        )
     }
 }
 
@@ -311,13 +370,26 @@ fn criteria(
     choices: &str,
 ) -> Result<Criteria, Error> {
     for (key, values) in tags {
-        let fits = (1..=128).contains(&key.chars().count()) && values.iter().all(|value| value.chars().count() <= 256);
-        ensure(fits, &key, "a tag's key has 1 to 128 characters, and its value up to 256")
-            .and(ensure(!values.is_empty(), &key, "needs a value; write \"\" for the empty one"))
-            .map_err(|error| error.under("tags"))?;
+        let fits = (1..=128).contains(&key.chars().count())
+            && values.iter().all(|value| value.chars().count() <= 256);
+        ensure(
+            fits,
+            &key,
+            "a tag's key has 1 to 128 characters, and its value up to 256",
+        )
+        .and(ensure(
+            !values.is_empty(),
+            &key,
+            "needs a value; write \"\" for the empty one",
+        ))
+        .map_err(|error| error.under("tags"))?;
         fields.insert(Field::Tag(key), values);
     }
-    ensure(!fields.is_empty(), "", format!("an empty selector never means everything; give {choices}"))?;
+    ensure(
+        !fields.is_empty(),
+        "",
+        format!("an empty selector never means everything; give {choices}"),
+    )?;
     if let Some(vpc) = vpc {
         ensure_id("vpc", &vpc, "vpc")?;
         fields.insert(Field::Vpc, [vpc].into());
@@ -327,15 +399,33 @@ fn criteria(
 
 fn dns_name(text: &str) -> Result<Arc<str>, Error> {
     let name = text.trim().trim_end_matches('.').to_ascii_lowercase();
-    let is_label =
-        |label: &str| (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
-    ensure(name.parse::<IpAddr>().is_err(), "dns", format!("`{text}` is an address; use `addresses`"))?;
-    ensure(name.len() <= 253 && name.split('.').all(is_label), "dns", format!("`{text}` is not a DNS name"))?;
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    };
+    ensure(
+        name.parse::<IpAddr>().is_err(),
+        "dns",
+        format!("`{text}` is an address; use `addresses`"),
+    )?;
+    ensure(
+        name.len() <= 253 && name.split('.').all(is_label),
+        "dns",
+        format!("`{text}` is not a DNS name"),
+    )?;
     Ok(name.into())
 }
 
-fn addresses(entries: Vec<Either<Address, ZonedAddress>>) -> Result<BTreeMap<IpAddr, Option<Zone>>, Error> {
-    ensure(!entries.is_empty(), "addresses", "an empty selector is an error; write `members: []` to say none")?;
+fn addresses(
+    entries: Vec<Either<Address, ZonedAddress>>,
+) -> Result<BTreeMap<IpAddr, Option<Zone>>, Error> {
+    ensure(
+        !entries.is_empty(),
+        "addresses",
+        "an empty selector is an error; write `members: []` to say none",
+    )?;
     let mut zones = BTreeMap::new();
     for entry in entries {
         let (ip, zone) = match entry {
@@ -343,7 +433,11 @@ fn addresses(entries: Vec<Either<Address, ZonedAddress>>) -> Result<BTreeMap<IpA
             Either::Long(ZonedAddress { ip, zone }) => (ip, zone.filter(|zone| &**zone != "all")),
         };
         let known: &mut Option<Zone> = zones.entry(ip.0).or_default();
-        ensure(known.is_none() || zone.is_none() || *known == zone, "addresses", format!("{ip} is given two zones"))?;
+        ensure(
+            known.is_none() || zone.is_none() || *known == zone,
+            "addresses",
+            format!("{ip} is given two zones"),
+        )?;
         *known = known.take().or(zone);
     }
     Ok(zones)

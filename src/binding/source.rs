@@ -31,12 +31,22 @@ pub struct Flaw {
 impl Flaw {
     pub(super) fn at(span: Span, message: impl Into<String>) -> Self {
         let start = span.start.col();
-        let end = if span.end.line() == span.start.line() { span.end.col() } else { 0 };
-        Self { message: message.into(), help: None, line: span.start.line().max(1), columns: start..end.max(start + 1) }
+        let end = if span.end.line() == span.start.line() {
+            span.end.col()
+        } else {
+            0
+        };
+        Self {
+            message: message.into(),
+            help: None,
+            line: span.start.line().max(1),
+            columns: start..end.max(start + 1),
+        }
     }
 
     fn of(root: &Node, error: Error) -> Self {
-        let named = &error.path[..error.path.len() - usize::from(error.in_key && !error.path.is_empty())];
+        let named =
+            &error.path[..error.path.len() - usize::from(error.in_key && !error.path.is_empty())];
         let mut place = String::new();
         for step in named {
             let _ = match step.parse::<usize>() {
@@ -44,8 +54,15 @@ impl Flaw {
                 Err(_) => write!(place, "{}{step}", if place.is_empty() { "" } else { "." }),
             };
         }
-        let message = if place.is_empty() { error.message } else { format!("{place}: {}", error.message) };
-        Self { help: error.help, ..Self::at(root.locate(&error.path, error.in_key), message) }
+        let message = if place.is_empty() {
+            error.message
+        } else {
+            format!("{place}: {}", error.message)
+        };
+        Self {
+            help: error.help,
+            ..Self::at(root.locate(&error.path, error.in_key), message)
+        }
     }
 }
 
@@ -69,24 +86,39 @@ impl Document {
 
 /// Reads every binding of a file. A flaw in one document does not hide those in the next.
 pub fn read_all(text: &str) -> Vec<Result<Document, Flaw>> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let trees = match tree::parse(&json_as_yaml(&text).unwrap_or_else(|| text.clone())) {
         Ok(trees) => trees,
         Err(flaw) => {
             let pasted = text.lines().position(|line| line.contains('\u{a0}'));
-            let help = pasted.map(|line| format!("line {} has a no-break space, which YAML does not take for a space", line + 1));
+            let help = pasted.map(|line| {
+                format!(
+                    "line {} has a no-break space, which YAML does not take for a space",
+                    line + 1
+                )
+            });
             return vec![Err(Flaw { help, ..flaw })];
         }
     };
     let lines: Vec<_> = text.split_inclusive('\n').collect();
     let read = |tree: tree::Tree| {
-        let own = lines.get(tree.lines.start..tree.lines.end.min(lines.len())).unwrap_or_default().concat();
+        let own = lines
+            .get(tree.lines.start..tree.lines.end.min(lines.len()))
+            .unwrap_or_default()
+            .concat();
         let text = own.strip_prefix("---\n").unwrap_or(&own).to_owned();
         if text.len() > MOST_BYTES {
             return Err(Flaw::at(tree.root.span, TOO_LARGE));
         }
         let binding = read_binding(&tree.root).map_err(|error| Flaw::of(&tree.root, error))?;
-        Ok(Document { binding, text, root: tree.root })
+        Ok(Document {
+            binding,
+            text,
+            root: tree.root,
+        })
     };
     trees.into_iter().map(read).collect()
 }
@@ -94,21 +126,36 @@ pub fn read_all(text: &str) -> Vec<Result<Document, Flaw>> {
 /// Reads the `spec` of the item with this key.
 pub fn read_stored(key: &str, spec: &str) -> Result<Binding, String> {
     let mut documents = read_all(spec).into_iter();
-    let document = documents.next().ok_or("the item's `spec` is empty, or not a string")?.map_err(|flaw| flaw.to_string())?;
+    let document = documents
+        .next()
+        .ok_or("the item's `spec` is empty, or not a string")?
+        .map_err(|flaw| flaw.to_string())?;
     if documents.next().is_some() {
-        return Err("the item's `spec` holds several documents; store each under its own name".into());
+        return Err(
+            "the item's `spec` holds several documents; store each under its own name".into(),
+        );
     }
     if *document.binding.name != *key {
-        return Err(document.flaw_in_name(format!("the item's key is `{key}`, and the two must agree")).to_string());
+        return Err(document
+            .flaw_in_name(format!("the item's key is `{key}`, and the two must agree"))
+            .to_string());
     }
     Ok(document.binding)
 }
 
 fn read_binding(root: &Node) -> Result<Binding, Error> {
     let mut binding = Binding::deserialize(root)?;
-    for new in binding.target_groups.iter_mut().flatten().filter_map(|entry| entry.create.as_mut()) {
+    for new in binding
+        .target_groups
+        .iter_mut()
+        .flatten()
+        .filter_map(|entry| entry.create.as_mut())
+    {
         normalise_attributes(&mut new.attributes);
-        new.health_check.matcher.iter_mut().for_each(|matcher| matcher.retain(|c| c != ' '));
+        new.health_check
+            .matcher
+            .iter_mut()
+            .for_each(|matcher| matcher.retain(|c| c != ' '));
     }
     binding.check()?;
     Ok(binding)
@@ -120,7 +167,9 @@ fn json_as_yaml(text: &str) -> Option<String> {
     let (mut yaml, mut rest) = (String::new(), text);
     while let Some(at) = rest.find('\\') {
         yaml.push_str(&rest[..at]);
-        let pair = rest.get(at..at + 12).and_then(|escape| serde_json::from_str::<char>(&format!("\"{escape}\"")).ok());
+        let pair = rest
+            .get(at..at + 12)
+            .and_then(|escape| serde_json::from_str::<char>(&format!("\"{escape}\"")).ok());
         let length = if pair.is_some() { 12 } else { 2 };
         match pair {
             Some(character) => yaml.push(character),

@@ -7,11 +7,16 @@ fn binding(text: &str) -> Binding {
 }
 
 fn flaw(text: &str) -> Flaw {
-    read_all(text).into_iter().find_map(Result::err).expect("the text should be refused")
+    read_all(text)
+        .into_iter()
+        .find_map(Result::err)
+        .expect("the text should be refused")
 }
 
 fn tag_values(binding: &Binding) -> Vec<String> {
-    let Source::Instances(criteria) = &binding.members()[0].source else { panic!("not an instance selector") };
+    let Source::Instances(criteria) = &binding.members()[0].source else {
+        panic!("not an instance selector")
+    };
     criteria.0.values().flatten().cloned().collect()
 }
 
@@ -28,7 +33,10 @@ fn peoples_spellings_give_the_same_binding() {
 #[test]
 fn a_tag_value_keeps_the_text_that_was_typed() {
     let text = "{name: web, targetGroups: {use: web}, members: {instances: {tags: {a: 1.10, b: 007, c: no, d: 1e3, e: 'null'}}}}";
-    assert_eq!(tag_values(&binding(text)), ["1.10", "007", "no", "1e3", "null"]);
+    assert_eq!(
+        tag_values(&binding(text)),
+        ["1.10", "007", "no", "1e3", "null"]
+    );
     let as_json = read_all(text).remove(0).unwrap().to_json().to_string();
     assert_eq!(binding(&as_json), binding(text));
 }
@@ -39,14 +47,20 @@ fn json_with_tabs_and_surrogate_pairs_is_read() {
                 \t\"members\": {\"instances\": {\"tags\": {\"a\": \"\\ud83d\\ude00 \\\\ud83d\\ude00\"}}}\n}";
     // The second pair has its first backslash escaped, which leaves a lone surrogate: not text at all.
     assert!(read_stored("web", text).is_err());
-    assert_eq!(tag_values(&binding(&text.replace(" \\\\ud83d\\ude00", " \\\\ud83d"))), ["😀 \\ud83d"]);
+    assert_eq!(
+        tag_values(&binding(&text.replace(" \\\\ud83d\\ude00", " \\\\ud83d"))),
+        ["😀 \\ud83d"]
+    );
 }
 
 #[test]
 fn each_document_is_stored_with_its_own_lines_and_comments() {
     let one = "# first\nname: one\nsecurityGroups: sg-1\ningress: []\n";
     let two = "name: two # second\nsecurityGroups: sg-1\negress: []";
-    let texts: Vec<_> = read_all(&format!("{one}---\n---\n{two}")).into_iter().map(|read| read.unwrap().text).collect();
+    let texts: Vec<_> = read_all(&format!("{one}---\n---\n{two}"))
+        .into_iter()
+        .map(|read| read.unwrap().text)
+        .collect();
     assert_eq!(texts, [one, two]);
 }
 
@@ -61,8 +75,13 @@ fn anchors_and_merge_keys_work_and_a_written_key_wins() {
 #[test]
 fn every_flaw_has_its_line_and_its_cause() {
     let with = |rest: &str| format!("name: web\nmembers: []\n{rest}");
-    let create = |fields: &str| with(&format!("targetGroups:\n- create:\n    {{name: a, port: 80, vpc: vpc-1, {fields}}}"));
-    let member = |selector: &str| format!("name: web\ntargetGroups: {{use: web}}\nmembers:\n- {selector}");
+    let create = |fields: &str| {
+        with(&format!(
+            "targetGroups:\n- create:\n    {{name: a, port: 80, vpc: vpc-1, {fields}}}"
+        ))
+    };
+    let member =
+        |selector: &str| format!("name: web\ntargetGroups: {{use: web}}\nmembers:\n- {selector}");
     let texts = [
         with("targetGroup: []"),
         with("targetGroups: []\nmembers: []"),
@@ -92,18 +111,31 @@ fn every_flaw_has_its_line_and_its_cause() {
 
 #[test]
 fn a_huge_document_and_an_alias_bomb_are_refused() {
-    let padded = |bytes| format!("name: web\nsecurityGroups: sg-1\ningress: []\n#{}", "x".repeat(bytes));
+    let padded = |bytes| {
+        format!(
+            "name: web\nsecurityGroups: sg-1\ningress: []\n#{}",
+            "x".repeat(bytes)
+        )
+    };
     assert!(read_stored("web", &padded(255 * 1024)).is_ok());
     assert!(flaw(&padded(256 * 1024)).message.contains("256 KB"));
-    let levels: Vec<_> = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]", n - 1)).collect();
-    assert!(flaw(&format!("a0: &a0 x\n{}", levels.join("\n"))).message.contains("aliases expand"));
+    let levels: Vec<_> = (1..30)
+        .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]", n - 1))
+        .collect();
+    assert!(
+        flaw(&format!("a0: &a0 x\n{}", levels.join("\n")))
+            .message
+            .contains("aliases expand")
+    );
     assert!(flaw(&"[".repeat(100)).message.contains("nested too deeply"));
 }
 
 #[test]
 fn a_stored_document_must_have_its_items_name() {
     assert!(
-        read_stored("api", "{name: web, securityGroups: sg-1, ingress: []}").unwrap_err().contains("the item's key is `api`")
+        read_stored("api", "{name: web, securityGroups: sg-1, ingress: []}")
+            .unwrap_err()
+            .contains("the item's key is `api`")
     );
 }
 
@@ -112,7 +144,11 @@ fn a_stored_document_must_have_its_items_name() {
 fn a_selectors_digest_is_a_stored_format() {
     let text = "{name: web, targetGroups: {use: web}, members: [{autoScalingGroup: a, region: eu-west-1}, \
                 {instances: {tags: {role: [a, b]}, vpc: vpc-1}}, {interfaces: {description: x}}, {dns: a.test}, {addresses: 10.0.0.1}]}";
-    let lines: Vec<_> = binding(text).members().iter().map(|selector| format!("{} {selector}", selector.digest())).collect();
+    let lines: Vec<_> = binding(text)
+        .members()
+        .iter()
+        .map(|selector| format!("{} {selector}", selector.digest()))
+        .collect();
     insta::assert_snapshot!(lines.join("\n"));
 }
 

@@ -54,13 +54,22 @@ struct Builder<'a> {
 
 /// Every document of the text that is not empty.
 pub fn parse(text: &str) -> Result<Vec<Tree>, Flaw> {
-    let mut builder = Builder { parser: Parser::new_from_str(text), anchors: BTreeMap::new(), start: 0, weight: 0 };
+    let mut builder = Builder {
+        parser: Parser::new_from_str(text),
+        anchors: BTreeMap::new(),
+        start: 0,
+        weight: 0,
+    };
     let (mut trees, mut first_line) = (Vec::new(), 0);
     loop {
         match builder.next()? {
             (Event::StreamEnd, _) => return Ok(trees),
             (Event::DocumentStart(explicit), span) => {
-                first_line = if explicit { span.start.line() - 1 } else { first_line };
+                first_line = if explicit {
+                    span.start.line() - 1
+                } else {
+                    first_line
+                };
                 (builder.start, builder.weight) = (span.start.index(), 0);
                 builder.anchors.clear();
                 let first = builder.next()?;
@@ -68,7 +77,10 @@ pub fn parse(text: &str) -> Result<Vec<Tree>, Flaw> {
                 let end = builder.next()?.1.start;
                 let last_line = end.line() - usize::from(end.col() == 0);
                 if !matches!(*root.value, Value::Null) {
-                    trees.push(Tree { root, lines: first_line..last_line });
+                    trees.push(Tree {
+                        root,
+                        lines: first_line..last_line,
+                    });
                 }
                 first_line = last_line + 1;
             }
@@ -79,8 +91,16 @@ pub fn parse(text: &str) -> Result<Vec<Tree>, Flaw> {
 
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), Flaw> {
-        let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
-        event.map_err(|error| Flaw::at(Span::empty(*error.marker()), format!("not valid YAML or JSON: {}", error.info())))
+        let event = self
+            .parser
+            .next_event()
+            .unwrap_or(Ok((Event::StreamEnd, Span::default())));
+        event.map_err(|error| {
+            Flaw::at(
+                Span::empty(*error.marker()),
+                format!("not valid YAML or JSON: {}", error.info()),
+            )
+        })
     }
 
     fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Node, Flaw> {
@@ -91,33 +111,50 @@ impl<'a> Builder<'a> {
         if span.end.index().saturating_sub(self.start) > MOST_BYTES {
             return Err(Flaw::at(span, TOO_LARGE));
         }
-        if let Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag)) = &event
+        if let Event::Scalar(.., Some(tag))
+        | Event::SequenceStart(_, Some(tag))
+        | Event::MappingStart(_, Some(tag)) = &event
             && !tag.is_yaml_core_schema()
         {
-            return Err(Flaw::at(span, format!("lbsync does not expand the YAML tag `{tag}`; write the value itself")));
+            return Err(Flaw::at(
+                span,
+                format!("lbsync does not expand the YAML tag `{tag}`; write the value itself"),
+            ));
         }
         let plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, _, None));
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
-                let node = self
-                    .anchors
-                    .get(&anchor)
-                    .cloned()
-                    .ok_or_else(|| Flaw::at(span, "this alias refers to itself or to another document"))?;
+                let node = self.anchors.get(&anchor).cloned().ok_or_else(|| {
+                    Flaw::at(span, "this alias refers to itself or to another document")
+                })?;
                 self.grow(node.weight, span)?;
                 return Ok(node);
             }
             Event::Scalar(text, _, anchor, _) => {
                 self.grow(text.len(), span)?;
                 let null = plain && ["", "~", "null", "Null", "NULL"].contains(&&*text);
-                (if null { Value::Null } else { Value::Text(text.into_owned()) }, anchor)
+                (
+                    if null {
+                        Value::Null
+                    } else {
+                        Value::Text(text.into_owned())
+                    },
+                    anchor,
+                )
             }
             Event::SequenceStart(anchor, _) => (Value::List(self.children(depth)?), anchor),
-            Event::MappingStart(anchor, _) => (Value::Map(entries(&self.children(depth)?)?), anchor),
+            Event::MappingStart(anchor, _) => {
+                (Value::Map(entries(&self.children(depth)?)?), anchor)
+            }
             _ => return Err(Flaw::at(span, "not valid YAML or JSON: a value is missing")),
         };
         self.grow(1, span)?;
-        let node = Node { value: Rc::new(value), span, plain, weight: self.weight - before };
+        let node = Node {
+            value: Rc::new(value),
+            span,
+            plain,
+            weight: self.weight - before,
+        };
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
         }
@@ -136,7 +173,14 @@ impl<'a> Builder<'a> {
 
     fn grow(&mut self, weight: usize, span: Span) -> Result<(), Flaw> {
         self.weight += weight;
-        if self.weight > MOST_EXPANDED { Err(Flaw::at(span, "aliases expand the document far beyond 256 KB")) } else { Ok(()) }
+        if self.weight > MOST_EXPANDED {
+            Err(Flaw::at(
+                span,
+                "aliases expand the document far beyond 256 KB",
+            ))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -145,21 +189,31 @@ fn entries(nodes: &[Node]) -> Result<Vec<Entry>, Flaw> {
     let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     for pair in nodes.chunks_exact(2) {
         let (key_span, node) = (pair[0].span, &pair[1]);
-        let Value::Text(key) = &*pair[0].value else { return Err(Flaw::at(key_span, "a key must be a word")) };
+        let Value::Text(key) = &*pair[0].value else {
+            return Err(Flaw::at(key_span, "a key must be a word"));
+        };
         if !seen.insert(key) {
             return Err(Flaw::at(
                 key_span,
-                format!("the key `{key}` is repeated; if a new binding starts here, put `---` before it"),
+                format!(
+                    "the key `{key}` is repeated; if a new binding starts here, put `---` before it"
+                ),
             ));
         }
         if key == "<<" {
             merged.extend(node.as_list());
         } else {
-            entries.push(Entry { key: key.clone(), key_span, node: node.clone() });
+            entries.push(Entry {
+                key: key.clone(),
+                key_span,
+                node: node.clone(),
+            });
         }
     }
     for node in merged {
-        let Value::Map(more) = &*node.value else { return Err(Flaw::at(node.span, "`<<` merges mappings only")) };
+        let Value::Map(more) = &*node.value else {
+            return Err(Flaw::at(node.span, "`<<` merges mappings only"));
+        };
         entries.extend(more.iter().filter(|entry| seen.insert(&entry.key)).cloned());
     }
     Ok(entries)
@@ -181,14 +235,23 @@ impl Node {
         for (position, step) in path.iter().enumerate() {
             match &*node.value {
                 Value::List(nodes) => {
-                    if let Some(item) = step.parse().ok().and_then(|index: usize| nodes.get(index)) {
+                    if let Some(item) = step.parse().ok().and_then(|index: usize| nodes.get(index))
+                    {
                         (node, span) = (item, item.span);
                     }
                 }
                 Value::Map(entries) => {
                     if let Some(entry) = entries.iter().find(|entry| entry.key == *step) {
-                        let at_value = matches!(*entry.node.value, Value::Text(_)) && !(in_key && position + 1 == path.len());
-                        (node, span) = (&entry.node, if at_value { entry.node.span } else { entry.key_span });
+                        let at_value = matches!(*entry.node.value, Value::Text(_))
+                            && !(in_key && position + 1 == path.len());
+                        (node, span) = (
+                            &entry.node,
+                            if at_value {
+                                entry.node.span
+                            } else {
+                                entry.key_span
+                            },
+                        );
                     }
                 }
                 Value::Null | Value::Text(_) => {}
@@ -202,11 +265,20 @@ impl Node {
         match &*self.value {
             Value::Null => serde_json::Value::Null,
             Value::Text(text) => {
-                let typed = text.parse::<i32>().map(serde_json::Value::from).or_else(|_| text.parse::<bool>().map(Into::into));
-                typed.ok().filter(|typed| self.plain && format!("{typed}") == *text).unwrap_or_else(|| text.as_str().into())
+                let typed = text
+                    .parse::<i32>()
+                    .map(serde_json::Value::from)
+                    .or_else(|_| text.parse::<bool>().map(Into::into));
+                typed
+                    .ok()
+                    .filter(|typed| self.plain && format!("{typed}") == *text)
+                    .unwrap_or_else(|| text.as_str().into())
             }
             Value::List(nodes) => nodes.iter().map(Self::to_json).collect(),
-            Value::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect(),
+            Value::Map(entries) => entries
+                .iter()
+                .map(|entry| (entry.key.clone(), entry.node.to_json()))
+                .collect(),
         }
     }
 }

@@ -42,11 +42,15 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let with_unit = || {
-            let whole = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
+            let whole = humantime::parse_duration(text)
+                .ok()
+                .filter(|duration| duration.subsec_nanos() == 0)?;
             whole.as_secs().try_into().ok()
         };
         let seconds = text.parse().ok().or_else(with_unit);
-        seconds.map(Self).ok_or_else(|| format!("`{text}` is not a duration in whole seconds, such as 30, 30s or 10m"))
+        seconds.map(Self).ok_or_else(|| {
+            format!("`{text}` is not a duration in whole seconds, such as 30, 30s or 10m")
+        })
     }
 }
 
@@ -63,7 +67,9 @@ impl FromStr for CheckPort {
         match text.parse() {
             Ok(port @ 1..) => Ok(Self::Fixed(port)),
             _ if text.eq_ignore_ascii_case("traffic-port") => Ok(Self::TrafficPort),
-            _ => Err(format!("`{text}` is neither a port from 1 to 65535 nor traffic-port")),
+            _ => Err(format!(
+                "`{text}` is neither a port from 1 to 65535 nor traffic-port"
+            )),
         }
     }
 }
@@ -81,8 +87,12 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bare = text.strip_suffix(if text.contains(':') { "/128" } else { "/32" }).unwrap_or(text);
-        bare.parse().map(Self).map_err(|_| format!("`{text}` is not a single IP address"))
+        let bare = text
+            .strip_suffix(if text.contains(':') { "/128" } else { "/32" })
+            .unwrap_or(text);
+        bare.parse()
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not a single IP address"))
     }
 }
 
@@ -96,8 +106,12 @@ impl FromStr for Nameserver {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
-        address.map(Self).map_err(|_| format!("`{text}` is not an IP address with an optional port, such as 10.0.0.2:53"))
+        let address = text
+            .parse()
+            .or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
+        address.map(Self).map_err(|_| {
+            format!("`{text}` is not an IP address with an optional port, such as 10.0.0.2:53")
+        })
     }
 }
 

@@ -62,7 +62,12 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
         /// How long to wait
-        #[arg(long, default_value = "10m", value_name = "DURATION", requires = "wait")]
+        #[arg(
+            long,
+            default_value = "10m",
+            value_name = "DURATION",
+            requires = "wait"
+        )]
         timeout: Seconds,
     },
     /// Print a stored binding
@@ -161,14 +166,20 @@ pub enum Format {
 }
 
 fn name(text: &str) -> Result<Name, &'static str> {
-    Some(Name::from(text)).filter(Name::fits_a_key).ok_or("this is not a binding's name")
+    Some(Name::from(text))
+        .filter(Name::fits_a_key)
+        .ok_or("this is not a binding's name")
 }
 
 fn instance(text: &str) -> Result<InstanceId, &'static str> {
-    is_id("i", text).then(|| text.into()).ok_or("this is not an instance id such as i-0abc1234")
+    is_id("i", text)
+        .then(|| text.into())
+        .ok_or("this is not an instance id such as i-0abc1234")
 }
 
 fn member(text: &str) -> Result<String, &'static str> {
     let valid = is_id("i", text) || is_id("eni", text) || text.parse::<std::net::IpAddr>().is_ok();
-    valid.then(|| text.into()).ok_or("this is not an instance id, an interface id or an IP address")
+    valid
+        .then(|| text.into())
+        .ok_or("this is not an instance id, an interface id or an IP address")
 }

@@ -19,14 +19,29 @@ use crate::store::{Items, ONLY, Store, Stored};
 use crate::time::Timestamp;
 
 pub fn validate(documents: &[Document], out: Output) -> Result<(), ToolError> {
-    let names: Vec<_> = documents.iter().map(|document| &*document.binding.name).collect();
+    let names: Vec<_> = documents
+        .iter()
+        .map(|document| &*document.binding.name)
+        .collect();
     Ok(out.result(&json!({ "valid": names }), || {
-        Text::of(format_args!("{} valid: {}", count(names.len(), "binding"), names.join(", ")))
+        Text::of(format_args!(
+            "{} valid: {}",
+            count(names.len(), "binding"),
+            names.join(", ")
+        ))
     })?)
 }
 
-pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>, out: Output) -> Result<(), ToolError> {
-    let names: Vec<_> = documents.iter().map(|document| document.binding.name.clone()).collect();
+pub async fn apply(
+    stack: &Stack,
+    documents: &[Document],
+    wait: Option<Duration>,
+    out: Output,
+) -> Result<(), ToolError> {
+    let names: Vec<_> = documents
+        .iter()
+        .map(|document| document.binding.name.clone())
+        .collect();
     let stored = stack.check(stack.store.specs(Some(&names)).await)?;
     let result = |document: &Document| match stored.get(&document.binding.name) {
         None => "created",
@@ -42,8 +57,16 @@ pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>
         stack.check(stack.store.store_specs(&changed).await)?;
     }
 
-    let statuses = if let Some(patience) = wait { settled(stack, &names, patience).await? } else { Vec::new() };
-    let status = |document: &Document| statuses.iter().find(|status| status.name == document.binding.name);
+    let statuses = if let Some(patience) = wait {
+        settled(stack, &names, patience).await?
+    } else {
+        Vec::new()
+    };
+    let status = |document: &Document| {
+        statuses
+            .iter()
+            .find(|status| status.name == document.binding.name)
+    };
     let entries: Vec<_> = documents
         .iter()
         .map(|document| json!({"name": document.binding.name, "result": result(document), "status": status(document)}))
@@ -53,15 +76,28 @@ pub async fn apply(stack: &Stack, documents: &[Document], wait: Option<Duration>
         for document in documents {
             text.row(
                 PLAIN,
-                &[&document.binding.name, &result(document), &status(document).map(render::summary).unwrap_or_default()],
+                &[
+                    &document.binding.name,
+                    &result(document),
+                    &status(document).map(render::summary).unwrap_or_default(),
+                ],
             );
         }
         text
     })?;
-    match statuses.iter().find(|status| !matches!(status.phase, Phase::Ready | Phase::Drifted)) {
+    match statuses
+        .iter()
+        .find(|status| !matches!(status.phase, Phase::Ready | Phase::Drifted))
+    {
         Some(Status { name, phase, .. }) => {
-            let verb = if is_moving(*phase) { "the wait timed out while it was" } else { "it ended" };
-            Err(ToolError::Other(format!("{name} is stored, but {verb} {phase:?}; see `lbsync status {name}`")))
+            let verb = if is_moving(*phase) {
+                "the wait timed out while it was"
+            } else {
+                "it ended"
+            };
+            Err(ToolError::Other(format!(
+                "{name} is stored, but {verb} {phase:?}; see `lbsync status {name}`"
+            )))
         }
         None => Ok(()),
     }
@@ -72,14 +108,23 @@ fn is_moving(phase: Phase) -> bool {
 }
 
 /// Reports each change of status until none is moving, or the time is up.
-async fn settled(stack: &Stack, names: &[Name], patience: Duration) -> Result<Vec<Status>, ToolError> {
+async fn settled(
+    stack: &Stack,
+    names: &[Name],
+    patience: Duration,
+) -> Result<Vec<Status>, ToolError> {
     let (started, mut told) = (Instant::now(), BTreeMap::new());
     loop {
         let statuses = stack.statuses(Some(names)).await?;
         for status in &statuses {
             let summary = render::summary(status);
             if told.insert(status.name.clone(), summary.clone()).as_ref() != Some(&summary) {
-                Text::of(format_args!("{:>4}s  {}: {summary}", started.elapsed().as_secs(), status.name)).remark();
+                Text::of(format_args!(
+                    "{:>4}s  {}: {summary}",
+                    started.elapsed().as_secs(),
+                    status.name
+                ))
+                .remark();
             }
         }
         if started.elapsed() >= patience || !statuses.iter().any(|status| is_moving(status.phase)) {
@@ -90,41 +135,83 @@ async fn settled(stack: &Stack, names: &[Name], patience: Duration) -> Result<Ve
 }
 
 pub async fn get(stack: &Stack, name: &Name, out: Output) -> Result<(), ToolError> {
-    let text = stack.spec(name).await?.ok_or_else(|| ToolError::NoBinding(name.clone()))?;
+    let text = stack
+        .spec(name)
+        .await?
+        .ok_or_else(|| ToolError::NoBinding(name.clone()))?;
     if !out.json {
         return Ok(output::document(&text)?);
     }
     match read_all(&text).pop() {
         Some(Ok(document)) => Ok(output::json(&document.to_json())?),
-        _ => Err(ToolError::Other(format!("the stored document of {name} is not valid; print it without --json"))),
+        _ => Err(ToolError::Other(format!(
+            "the stored document of {name} is not valid; print it without --json"
+        ))),
     }
 }
 
-pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: Output) -> Result<(), ToolError> {
+pub async fn delete(
+    stack: &Stack,
+    name: &Name,
+    purging: bool,
+    yes: bool,
+    out: Output,
+) -> Result<(), ToolError> {
     let status = stack.status(name).await?;
-    let memory: Memory = stack.check(stack.store.read(name).await)?.unwrap_or_default();
-    let last_valid = Spec::last_valid(name, stack.spec(name).await?.map(|text| Spec::read(name, text)), &memory);
-    let last_words =
-        last_valid.as_ref().and_then(|spec| spec.binding.as_ref().ok()).map(|binding| Parting::of(binding, Timestamp::now()));
-    let parting = stack.check(stack.store.read(name).await)?.filter(|_| status.deleting).or(last_words);
-    let parameters: Parameters = stack.check(stack.store.read(ONLY).await)?.unwrap_or_default();
-    let removes = Stance::once_deleted(parting, parameters.access, purging || memory.purging) == Stance::Purge;
+    let memory: Memory = stack
+        .check(stack.store.read(name).await)?
+        .unwrap_or_default();
+    let last_valid = Spec::last_valid(
+        name,
+        stack.spec(name).await?.map(|text| Spec::read(name, text)),
+        &memory,
+    );
+    let last_words = last_valid
+        .as_ref()
+        .and_then(|spec| spec.binding.as_ref().ok())
+        .map(|binding| Parting::of(binding, Timestamp::now()));
+    let parting = stack
+        .check(stack.store.read(name).await)?
+        .filter(|_| status.deleting)
+        .or(last_words);
+    let parameters: Parameters = stack
+        .check(stack.store.read(ONLY).await)?
+        .unwrap_or_default();
+    let removes = Stance::once_deleted(parting, parameters.access, purging || memory.purging)
+        == Stance::Purge;
     let created = stack.check(created_groups(&stack.store, name).await)?;
 
     let mut text = render::holdings(&status, &created, removes);
     if removes && status.phase == Phase::Paused {
-        text.line(PLAIN, format_args!("It is paused, so nothing is removed before `lbsync resume {name}`."));
+        text.line(
+            PLAIN,
+            format_args!("It is paused, so nothing is removed before `lbsync resume {name}`."),
+        );
     }
     if !yes {
         out.aside(&std::mem::take(&mut text))?;
         Text::of(format_args!("Delete {name}? [y/N]")).remark();
-        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        let answer = std::io::stdin()
+            .lines()
+            .next()
+            .transpose()?
+            .unwrap_or_default();
         if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            return Err(ToolError::Other("nothing was deleted; answer y, or pass --yes".into()));
+            return Err(ToolError::Other(
+                "nothing was deleted; answer y, or pass --yes".into(),
+            ));
         }
     }
-    let purge = Directive::Purge { binding: name.clone(), until: Timestamp::now() + Duration::from_hours(24) };
-    stack.check(stack.store.delete_spec(name, parting, &purge, purging).await)?;
+    let purge = Directive::Purge {
+        binding: name.clone(),
+        until: Timestamp::now() + Duration::from_hours(24),
+    };
+    stack.check(
+        stack
+            .store
+            .delete_spec(name, parting, &purge, purging)
+            .await,
+    )?;
     text.line(PLAIN, format_args!("{name} deleted"));
     Ok(out.result(
         &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),
@@ -135,9 +222,22 @@ pub async fn delete(stack: &Stack, name: &Name, purging: bool, yes: bool, out: O
 /// By the ledgers, which also know the groups that the document no longer declares.
 async fn created_groups(store: &impl Store, name: &Name) -> Stored<Vec<GroupKey>> {
     let mut created = Vec::new();
-    for key in store.read::<Route>(name).await?.unwrap_or_default().groups.into_keys() {
-        let creator = store.read::<GroupLedger>(&key).await?.and_then(|ledger| ledger.creator);
-        created.extend(creator.is_some_and(|creator| creator.binding == *name).then_some(key));
+    for key in store
+        .read::<Route>(name)
+        .await?
+        .unwrap_or_default()
+        .groups
+        .into_keys()
+    {
+        let creator = store
+            .read::<GroupLedger>(&key)
+            .await?
+            .and_then(|ledger| ledger.creator);
+        created.extend(
+            creator
+                .is_some_and(|creator| creator.binding == *name)
+                .then_some(key),
+        );
     }
     Ok(created)
 }

@@ -43,25 +43,40 @@ impl Diagnosis {
 
     /// A check that cannot be made has not passed.
     fn read<T: Default>(&mut self, check: &'static str, lookup: Lookup<T>) -> T {
-        lookup.inspect_err(|fault| self.find(check, format!("cannot be checked: {fault}"))).unwrap_or_default()
+        lookup
+            .inspect_err(|fault| self.find(check, format!("cannot be checked: {fault}")))
+            .unwrap_or_default()
     }
 }
 
 pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
     let specs = stack.check(stack.store.specs(None).await)?;
-    let bindings: Vec<_> = specs.iter().filter_map(|(name, text)| read_stored(name, text).ok()).collect();
+    let bindings: Vec<_> = specs
+        .iter()
+        .filter_map(|(name, text)| read_stored(name, text).ok())
+        .collect();
     let settings = stack.settings().await?;
     let cloud = Aws::new(&stack.config, &settings);
     let mut diagnosis = Diagnosis::default();
     check_stack(&stack, &settings, &mut diagnosis).await?;
     check_bindings(&stack, &mut diagnosis).await?;
-    check_hooks(&cloud, &bindings, &stack.check(stack.store.read_all().await)?, &mut diagnosis).await;
+    check_hooks(
+        &cloud,
+        &bindings,
+        &stack.check(stack.store.read_all().await)?,
+        &mut diagnosis,
+    )
+    .await;
     check_rivals(&cloud, &settings, &bindings, &mut diagnosis).await;
 
     out.result(&diagnosis, || {
         let mut text = Text::default();
         for check in CHECKS {
-            let findings: Vec<_> = diagnosis.findings.iter().filter(|finding| finding.check == check).collect();
+            let findings: Vec<_> = diagnosis
+                .findings
+                .iter()
+                .filter(|finding| finding.check == check)
+                .collect();
             for finding in &findings {
                 text.row(RED, &[&check, &finding.message]);
             }
@@ -69,18 +84,28 @@ pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
                 text.row(GREEN, &[&check, &"ok"]);
             }
         }
-        diagnosis.notes.iter().for_each(|note| text.row(PLAIN, &[&"note", note]));
+        diagnosis
+            .notes
+            .iter()
+            .for_each(|note| text.row(PLAIN, &[&"note", note]));
         text
     })?;
     Ok(ExitCode::from(u8::from(!diagnosis.findings.is_empty())))
 }
 
-async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnosis) -> Result<(), ToolError> {
+async fn check_stack(
+    stack: &Stack,
+    settings: &Settings,
+    diagnosis: &mut Diagnosis,
+) -> Result<(), ToolError> {
     for suffix in ["work", "dead-letters"] {
         let queue = Queue::new(&stack.config, format!("{}-{suffix}", stack.name), None);
         match queue.length().await {
             Err(StoreError::Missing(missing)) => {
-                diagnosis.find("stack", format!("{missing} does not exist; deploy the stack again"));
+                diagnosis.find(
+                    "stack",
+                    format!("{missing} does not exist; deploy the stack again"),
+                );
             }
             Ok(length @ 1..) if suffix == "dead-letters" => {
                 let (name, held) = (queue.name, count(length, "message"));
@@ -103,10 +128,16 @@ async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnos
         None => diagnosis
             .find("sweep", "none has finished yet; wait for the first, or check the schedule and the function's log".into()),
     }
-    for directive in stack.check(stack.store.directives(now).await)?.0.into_values() {
+    for directive in stack
+        .check(stack.store.directives(now).await)?
+        .0
+        .into_values()
+    {
         match directive {
             Directive::Drain { instance } => {
-                diagnosis.notes.insert(format!("{instance} is drained until `lbsync undrain {instance}`"));
+                diagnosis.notes.insert(format!(
+                    "{instance} is drained until `lbsync undrain {instance}`"
+                ));
             }
             Directive::Pause { binding, .. } => {
                 diagnosis.notes.insert(format!("{binding} is paused"));
@@ -119,30 +150,70 @@ async fn check_stack(stack: &Stack, settings: &Settings, diagnosis: &mut Diagnos
 
 /// A dry run finds missing tags and what is wrong now; the recorded status adds what AWS refused.
 async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), ToolError> {
-    let present = dry_run(stack, Concern::All, BTreeMap::new()).await?.bindings.into_iter().map(|outcome| outcome.status);
+    let present = dry_run(stack, Concern::All, BTreeMap::new())
+        .await?
+        .bindings
+        .into_iter()
+        .map(|outcome| outcome.status);
     for status in present.chain(stack.statuses(None).await?) {
         let name = &status.name;
-        diagnosis.notes.extend(status.notes.iter().map(|note| format!("{name}: {note}")));
-        status.warnings.iter().for_each(|warning| diagnosis.find("tags", format!("{name}: {warning}")));
+        diagnosis
+            .notes
+            .extend(status.notes.iter().map(|note| format!("{name}: {note}")));
         status
-            .problems
+            .warnings
             .iter()
-            .for_each(|problem| diagnosis.find("bindings", format!("{name}: {:?}: {}", problem.reason, problem.message)));
+            .for_each(|warning| diagnosis.find("tags", format!("{name}: {warning}")));
+        status.problems.iter().for_each(|problem| {
+            diagnosis.find(
+                "bindings",
+                format!("{name}: {:?}: {}", problem.reason, problem.message),
+            )
+        });
         if status.phase == Phase::Held {
-            diagnosis.find("bindings", format!("{name}: the brake holds removals; see `lbsync status {name}`"));
+            diagnosis.find(
+                "bindings",
+                format!("{name}: the brake holds removals; see `lbsync status {name}`"),
+            );
         }
     }
     Ok(())
 }
 
-async fn check_hooks(cloud: &Aws, bindings: &[Binding], memories: &BTreeMap<Name, Memory>, diagnosis: &mut Diagnosis) {
-    for binding in bindings.iter().filter(|binding| binding.lifecycle_hooks.any()) {
-        let mut groups = memories.get(&binding.name).map(|memory| memory.scaling_groups.clone()).unwrap_or_default();
-        groups.extend(binding.scaling_groups().map(|(scope, name)| (scope.clone(), name.clone())));
+async fn check_hooks(
+    cloud: &Aws,
+    bindings: &[Binding],
+    memories: &BTreeMap<Name, Memory>,
+    diagnosis: &mut Diagnosis,
+) {
+    for binding in bindings
+        .iter()
+        .filter(|binding| binding.lifecycle_hooks.any())
+    {
+        let mut groups = memories
+            .get(&binding.name)
+            .map(|memory| memory.scaling_groups.clone())
+            .unwrap_or_default();
+        groups.extend(
+            binding
+                .scaling_groups()
+                .map(|(scope, name)| (scope.clone(), name.clone())),
+        );
         for (scope, group) in groups {
-            let Some(hooks) = diagnosis.read("hooks", cloud.lifecycle_hooks(&scope, &group).await.map(Some)) else { continue };
-            let named = [("launch", &binding.lifecycle_hooks.launch), ("terminate", &binding.lifecycle_hooks.terminate)];
-            for (kind, hook) in named.into_iter().filter_map(|(kind, hook)| Some((kind, hook.as_ref()?))) {
+            let Some(hooks) = diagnosis.read(
+                "hooks",
+                cloud.lifecycle_hooks(&scope, &group).await.map(Some),
+            ) else {
+                continue;
+            };
+            let named = [
+                ("launch", &binding.lifecycle_hooks.launch),
+                ("terminate", &binding.lifecycle_hooks.terminate),
+            ];
+            for (kind, hook) in named
+                .into_iter()
+                .filter_map(|(kind, hook)| Some((kind, hook.as_ref()?)))
+            {
                 if hooks.get(hook) != Some(&(kind == "launch")) {
                     let message = format!(
                         "{}: Auto Scaling group {group} has no {kind} hook named {hook}; create it, or correct `lifecycleHooks`",
@@ -155,10 +226,18 @@ async fn check_hooks(cloud: &Aws, bindings: &[Binding], memories: &BTreeMap<Name
     }
 }
 
-async fn check_rivals(cloud: &Aws, settings: &Settings, bindings: &[Binding], diagnosis: &mut Diagnosis) {
+async fn check_rivals(
+    cloud: &Aws,
+    settings: &Settings,
+    bindings: &[Binding],
+    diagnosis: &mut Diagnosis,
+) {
     let mut managed = BTreeMap::<Scope, BTreeSet<GroupKey>>::new();
     for entry in bindings.iter().flat_map(Binding::target_groups) {
-        managed.entry(entry.scope()).or_default().insert(settings.group_key(entry));
+        managed
+            .entry(entry.scope())
+            .or_default()
+            .insert(settings.group_key(entry));
     }
     for (scope, keys) in managed {
         let is_managed = |arn: &String| GroupKey::from_arn(arn).filter(|key| keys.contains(key));
@@ -174,7 +253,11 @@ async fn check_rivals(cloud: &Aws, settings: &Settings, bindings: &[Binding], di
         }
         let names: Vec<_> = keys.iter().map(|key| key.name().to_owned()).collect();
         let groups = diagnosis.read("rivals", cloud.target_groups(&scope, &names).await);
-        let arns: Vec<_> = groups.into_values().map(|group| group.arn).filter(|arn| is_managed(arn).is_some()).collect();
+        let arns: Vec<_> = groups
+            .into_values()
+            .map(|group| group.arn)
+            .filter(|arn| is_managed(arn).is_some())
+            .collect();
         for (arn, tags) in diagnosis.read("rivals", cloud.group_tags(&scope, &arns).await) {
             if let Some((key, cluster)) = is_managed(&arn).zip(tags.get("elbv2.k8s.aws/cluster")) {
                 diagnosis.find(

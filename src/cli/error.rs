@@ -16,12 +16,18 @@ pub enum ToolError {
     Write(#[from] std::io::Error),
     #[error("no Region is set; pass --region, or set AWS_REGION")]
     NoRegion,
-    #[error("AWS credentials are missing or not valid ({0}); sign in, or pass --profile, or set AWS_PROFILE")]
+    #[error(
+        "AWS credentials are missing or not valid ({0}); sign in, or pass --profile, or set AWS_PROFILE"
+    )]
     NoCredentials(String),
     #[error(
         "there is no stack `{stack}` in {region} ({missing} does not exist); check --region, --profile and --stack, or deploy it"
     )]
-    NoStack { stack: String, region: String, missing: String },
+    NoStack {
+        stack: String,
+        region: String,
+        missing: String,
+    },
     #[error("cannot reach AWS in the Region {region} ({cause}); check --region and the network")]
     Unreachable { region: String, cause: String },
     #[error("there is no binding `{0}`; `lbsync status` lists them")]

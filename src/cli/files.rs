@@ -14,15 +14,23 @@ use crate::trigger::{self, Request};
 /// Every binding, or every flaw.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ToolError> {
     let mut files = Vec::new();
-    paths.iter().try_for_each(|path| collect(path, &mut files))?;
+    paths
+        .iter()
+        .try_for_each(|path| collect(path, &mut files))?;
     let (mut documents, mut flaws, mut homes) = (Vec::new(), Vec::new(), BTreeMap::new());
     for path in &files {
         let text = text_of(path)?;
         for read in read_all(&text) {
-            let unique = read.and_then(|document| match homes.insert(document.binding.name.clone(), path) {
-                Some(first) => Err(document.flaw_in_name(format!("a binding of this name is already in {}", label(first)))),
-                None => Ok(document),
-            });
+            let unique =
+                read.and_then(
+                    |document| match homes.insert(document.binding.name.clone(), path) {
+                        Some(first) => Err(document.flaw_in_name(format!(
+                            "a binding of this name is already in {}",
+                            label(first)
+                        ))),
+                        None => Ok(document),
+                    },
+                );
             match unique {
                 Ok(document) => documents.push(document),
                 Err(flaw) => flaws.push(show(&flaw, &label(path), &text)),
@@ -35,15 +43,19 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ToolError> {
     if documents.is_empty() {
         return Err(ToolError::Other(format!(
             "there is no binding in {}",
-            paths.iter().map(|path| label(path)).collect::<Vec<_>>().join(", ")
+            paths
+                .iter()
+                .map(|path| label(path))
+                .collect::<Vec<_>>()
+                .join(", ")
         )));
     }
     Ok(documents)
 }
 
 pub fn read_payload(path: &Path) -> Result<Request, ToolError> {
-    let payload =
-        serde_json::from_str(&text_of(path)?).map_err(|error| unreadable(path, format_args!("it is not JSON: {error}")))?;
+    let payload = serde_json::from_str(&text_of(path)?)
+        .map_err(|error| unreadable(path, format_args!("it is not JSON: {error}")))?;
     trigger::parse(&payload).map_err(|error| unreadable(path, error))
 }
 
@@ -53,25 +65,40 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Result<(), ToolError> {
         files.extend((!files.iter().any(|known| known == path)).then(|| path.to_owned()));
         return Ok(());
     }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+    let entries = path.read_dir().and_then(|entries| {
+        entries
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>, _>>()
+    });
     let mut entries = entries.map_err(|error| unreadable(path, error))?;
     entries.sort();
     entries.retain(|entry| {
-        let is_document = entry
-            .extension()
-            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-        let hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_document = entry.extension().is_some_and(|ending| {
+            ["yaml", "yml", "json"]
+                .iter()
+                .any(|known| ending.eq_ignore_ascii_case(known))
+        });
+        let hidden = entry
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         !hidden && (is_document || (entry.is_dir() && !entry.is_symlink()))
     });
     entries.iter().try_for_each(|entry| collect(entry, files))
 }
 
 fn label(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> ToolError {
-    ToolError::Read { path: label(path), cause: cause.to_string() }
+    ToolError::Read {
+        path: label(path),
+        cause: cause.to_string(),
+    }
 }
 
 fn text_of(path: &Path) -> Result<String, ToolError> {
@@ -83,17 +110,37 @@ fn text_of(path: &Path) -> Result<String, ToolError> {
     };
     read.map_err(|error| unreadable(path, error))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    match text.lines().position(|line| malformed && line.contains(char::REPLACEMENT_CHARACTER)) {
-        Some(line) => Err(unreadable(path, format_args!("line {} is not UTF-8; save the file as UTF-8", line + 1))),
+    match text
+        .lines()
+        .position(|line| malformed && line.contains(char::REPLACEMENT_CHARACTER))
+    {
+        Some(line) => Err(unreadable(
+            path,
+            format_args!("line {} is not UTF-8; save the file as UTF-8", line + 1),
+        )),
         None => Ok(text.into_owned()),
     }
 }
 
 fn show(flaw: &Flaw, path: &str, text: &str) -> String {
     let text = text.replace("\r\n", "\n");
-    let line = text.split(['\n', '\r']).nth(flaw.line - 1).unwrap_or_default();
-    let byte = |column| line.char_indices().nth(column).map_or(line.len(), |(byte, _)| byte);
-    let caret = AnnotationKind::Primary.span(byte(flaw.columns.start)..byte(flaw.columns.end)).label(flaw.help.as_deref());
-    let snippet = Snippet::source(line).path(plain(path)).line_start(flaw.line).annotation(caret);
-    Renderer::styled().render(&[Level::ERROR.primary_title(plain(&flaw.message)).element(snippet)])
+    let line = text
+        .split(['\n', '\r'])
+        .nth(flaw.line - 1)
+        .unwrap_or_default();
+    let byte = |column| {
+        line.char_indices()
+            .nth(column)
+            .map_or(line.len(), |(byte, _)| byte)
+    };
+    let caret = AnnotationKind::Primary
+        .span(byte(flaw.columns.start)..byte(flaw.columns.end))
+        .label(flaw.help.as_deref());
+    let snippet = Snippet::source(line)
+        .path(plain(path))
+        .line_start(flaw.line)
+        .annotation(caret);
+    Renderer::styled().render(&[Level::ERROR
+        .primary_title(plain(&flaw.message))
+        .element(snippet)])
 }

@@ -67,7 +67,9 @@ pub async fn run(stack: &Stack, reference: &str, out: Output) -> Result<(), Tool
     let by_arn = GroupKey::from_arn(reference);
     let name = by_arn.as_ref().map_or(reference, GroupKey::name);
     let scope = Scope {
-        region: Arn::parse(reference).filter(|arn| arn.region != settings.region).map(|arn| arn.region.into()),
+        region: Arn::parse(reference)
+            .filter(|arn| arn.region != settings.region)
+            .map(|arn| arn.region.into()),
         ..Scope::HOME
     };
     let explain = |fault| stack.explain(&format!("read target group {name}"), fault);
@@ -89,12 +91,28 @@ pub async fn run(stack: &Stack, reference: &str, out: Output) -> Result<(), Tool
             "target group {name} takes a Lambda function or a load balancer; lbsync manages those of type ip and instance"
         )));
     }
-    let bindings = Importer { cloud: &cloud, scope, group }.bindings(name).await.map_err(explain)?;
+    let bindings = Importer {
+        cloud: &cloud,
+        scope,
+        group,
+    }
+    .bindings(name)
+    .await
+    .map_err(explain)?;
     if out.json {
         // One document a line, split by `---`, is what `apply` reads; a single binding is plain JSON.
-        return Ok(output::document(&bindings.iter().map(encode).collect::<Vec<_>>().join("\n---\n"))?);
+        return Ok(output::document(
+            &bindings
+                .iter()
+                .map(encode)
+                .collect::<Vec<_>>()
+                .join("\n---\n"),
+        )?);
     }
-    Ok(output::document(&serde_saphyr::to_string_multiple(&bindings).map_err(|error| ToolError::Other(error.to_string()))?)?)
+    Ok(output::document(
+        &serde_saphyr::to_string_multiple(&bindings)
+            .map_err(|error| ToolError::Other(error.to_string()))?,
+    )?)
 }
 
 impl Importer<'_> {
@@ -109,13 +127,30 @@ impl Importer<'_> {
                 .filter(|ports| *ports != [self.group.port].into());
             let zone = cohort.values().any(has_own_zone).then_some("member");
             let members = self.selectors(cohort).await?.into_iter().map(|source| {
-                let region = self.scope.region.clone().filter(|_| source.get("addresses").is_none());
+                let region = self
+                    .scope
+                    .region
+                    .clone()
+                    .filter(|_| source.get("addresses").is_none());
                 Selector { source, region }
             });
             bindings.push(Imported {
-                name: if position == 0 { name.to_lowercase() } else { format!("{}-{}", name.to_lowercase(), position + 1) },
+                name: if position == 0 {
+                    name.to_lowercase()
+                } else {
+                    format!("{}-{}", name.to_lowercase(), position + 1)
+                },
                 members: members.collect(),
-                target_groups: [Entry { r#use: if self.scope.is_home() { name } else { &self.group.arn }.into(), ports, zone }],
+                target_groups: [Entry {
+                    r#use: if self.scope.is_home() {
+                        name
+                    } else {
+                        &self.group.arn
+                    }
+                    .into(),
+                    ports,
+                    zone,
+                }],
             });
         }
         Ok(bindings)
@@ -124,23 +159,40 @@ impl Importer<'_> {
     /// Targets that one binding can describe: they have the same ports, and outside addresses agree on `zone`.
     async fn cohorts(&self) -> Lookup<Vec<Cohort>> {
         let live = self.cloud.targets(&self.scope, &self.group.arn).await?;
-        let subnets = self.cloud.subnets(&self.scope, std::slice::from_ref(&self.group.vpc)).await?;
+        let subnets = self
+            .cloud
+            .subnets(&self.scope, std::slice::from_ref(&self.group.vpc))
+            .await?;
         let inside = |id: &TargetId| matches!(id, TargetId::Address(ip) if subnets.values().flatten().flat_map(|subnet| &subnet.blocks).any(|block| block.contains(*ip)));
         let mut all = Cohort::new();
-        for (target, found) in live.into_iter().filter(|(_, found)| found.health != Health::Draining) {
+        for (target, found) in live
+            .into_iter()
+            .filter(|(_, found)| found.health != Health::Draining)
+        {
             let outside = matches!(target.id, TargetId::Address(_)) && !inside(&target.id);
             let registered = all.entry(target.id).or_default();
             registered.ports.insert(target.port);
             registered.outside_zone = found.zone.filter(|_| outside);
         }
-        let zoned: BTreeSet<_> =
-            all.values().filter(|registered| has_own_zone(registered)).map(|registered| registered.ports.clone()).collect();
+        let zoned: BTreeSet<_> = all
+            .values()
+            .filter(|registered| has_own_zone(registered))
+            .map(|registered| registered.ports.clone())
+            .collect();
         let mut cohorts = BTreeMap::<_, Cohort>::new();
         for (id, registered) in all {
-            let stands_apart = registered.outside_zone.as_deref() == Some(ALL_ZONES) && zoned.contains(&registered.ports);
-            cohorts.entry((registered.ports.clone(), stands_apart)).or_default().insert(id, registered);
+            let stands_apart = registered.outside_zone.as_deref() == Some(ALL_ZONES)
+                && zoned.contains(&registered.ports);
+            cohorts
+                .entry((registered.ports.clone(), stands_apart))
+                .or_default()
+                .insert(id, registered);
         }
-        Ok(if cohorts.is_empty() { vec![Cohort::new()] } else { cohorts.into_values().collect() })
+        Ok(if cohorts.is_empty() {
+            vec![Cohort::new()]
+        } else {
+            cohorts.into_values().collect()
+        })
     }
 
     async fn selectors(&self, cohort: &Cohort) -> Lookup<Vec<serde_json::Value>> {
@@ -149,10 +201,21 @@ impl Importer<'_> {
         let mut rest: Vec<_> = serving.values().collect();
         let mut selectors = Vec::new();
 
-        let names: BTreeSet<_> = rest.iter().filter_map(|instance| instance.scaling_group().cloned()).collect();
-        for (name, group) in self.cloud.scaling_groups(&self.scope, &names.into_iter().collect::<Vec<_>>()).await? {
-            let in_service: BTreeSet<_> =
-                group.instances.iter().filter(|(_, state)| *state == "InService").map(|(id, _)| id).collect();
+        let names: BTreeSet<_> = rest
+            .iter()
+            .filter_map(|instance| instance.scaling_group().cloned())
+            .collect();
+        for (name, group) in self
+            .cloud
+            .scaling_groups(&self.scope, &names.into_iter().collect::<Vec<_>>())
+            .await?
+        {
+            let in_service: BTreeSet<_> = group
+                .instances
+                .iter()
+                .filter(|(_, state)| *state == "InService")
+                .map(|(id, _)| id)
+                .collect();
             if !in_service.is_empty() && in_service.is_subset(&all) {
                 rest.retain(|instance| !in_service.contains(&instance.id));
                 selectors.push(serde_json::json!({ "autoScalingGroup": name }));
@@ -175,13 +238,18 @@ impl Importer<'_> {
         }
         selectors.extend((!ids.is_empty()).then(|| serde_json::json!({"instances": {"ids": ids}})));
 
-        let addresses = cohort.iter().filter(|(id, _)| matches!(id, TargetId::Address(_)) && !serving.contains_key(id));
+        let addresses = cohort
+            .iter()
+            .filter(|(id, _)| matches!(id, TargetId::Address(_)) && !serving.contains_key(id));
         let address = |(id, registered): (&TargetId, &Registered)| match &registered.outside_zone {
-            Some(zone) if has_own_zone(registered) => serde_json::json!({"ip": id.to_string(), "zone": zone}),
+            Some(zone) if has_own_zone(registered) => {
+                serde_json::json!({"ip": id.to_string(), "zone": zone})
+            }
             _ => id.to_string().into(),
         };
         let addresses: Vec<_> = addresses.map(address).collect();
-        selectors.extend((!addresses.is_empty()).then(|| serde_json::json!({ "addresses": addresses })));
+        selectors
+            .extend((!addresses.is_empty()).then(|| serde_json::json!({ "addresses": addresses })));
         Ok(selectors)
     }
 
@@ -190,26 +258,41 @@ impl Importer<'_> {
         let by_id = self.group.target_type == Some(TargetType::Instance);
         let mut found = BTreeMap::<_, Vec<_>>::new();
         for ids in cohort.keys().collect::<Vec<_>>().chunks(MOST_FILTER_VALUES) {
-            for instance in
-                self.cloud.instances(&self.scope, &Criteria::one(if by_id { Field::Id } else { Field::Address }, ids)).await?
+            for instance in self
+                .cloud
+                .instances(
+                    &self.scope,
+                    &Criteria::one(if by_id { Field::Id } else { Field::Address }, ids),
+                )
+                .await?
             {
-                let Some(interface) = instance.interface(0).filter(|_| instance.is_running()) else { continue };
+                let Some(interface) = instance.interface(0).filter(|_| instance.is_running())
+                else {
+                    continue;
+                };
                 let id = if by_id {
                     Some(TargetId::Instance(instance.id.clone()))
                 } else {
                     interface.address(self.group.family).map(TargetId::Address)
                 };
-                let Some((id, registered)) = id.and_then(|id| cohort.get_key_value(&id)).filter(|(id, _)| ids.contains(id))
+                let Some((id, registered)) = id
+                    .and_then(|id| cohort.get_key_value(&id))
+                    .filter(|(id, _)| ids.contains(id))
                 else {
                     continue;
                 };
                 let in_place = match &registered.outside_zone {
                     Some(_) => {
-                        interface.vpc != self.group.vpc && (!has_own_zone(registered) || registered.outside_zone == instance.zone)
+                        interface.vpc != self.group.vpc
+                            && (!has_own_zone(registered)
+                                || registered.outside_zone == instance.zone)
                     }
                     None => interface.vpc == self.group.vpc,
                 };
-                found.entry(id.clone()).or_default().extend(in_place.then_some(instance));
+                found
+                    .entry(id.clone())
+                    .or_default()
+                    .extend(in_place.then_some(instance));
             }
         }
         // Several VPCs can use one address, and then nothing says which instance is meant.
@@ -223,22 +306,46 @@ impl Importer<'_> {
         Ok(serving)
     }
 
-    async fn out_of_service<'i>(&self, instances: impl Iterator<Item = &'i Instance>) -> Lookup<BTreeSet<InstanceId>> {
-        let scaled: Vec<_> =
-            instances.filter(|instance| instance.scaling_group().is_some()).map(|instance| instance.id.clone()).collect();
+    async fn out_of_service<'i>(
+        &self,
+        instances: impl Iterator<Item = &'i Instance>,
+    ) -> Lookup<BTreeSet<InstanceId>> {
+        let scaled: Vec<_> = instances
+            .filter(|instance| instance.scaling_group().is_some())
+            .map(|instance| instance.id.clone())
+            .collect();
         let lifecycles = self.cloud.lifecycles(&self.scope, &scaled).await?;
-        Ok(lifecycles.into_iter().filter(|(_, lifecycle)| lifecycle.state != "InService").map(|(id, _)| id).collect())
+        Ok(lifecycles
+            .into_iter()
+            .filter(|(_, lifecycle)| lifecycle.state != "InService")
+            .map(|(id, _)| id)
+            .collect())
     }
 
     /// The fewest tags that all of `instances` have, and that would register nothing outside `allowed`.
-    async fn exact_tags(&self, instances: &[&Instance], allowed: &BTreeSet<&InstanceId>) -> Lookup<Option<serde_json::Value>> {
-        let Some(first) = instances.first() else { return Ok(None) };
+    async fn exact_tags(
+        &self,
+        instances: &[&Instance],
+        allowed: &BTreeSet<&InstanceId>,
+    ) -> Lookup<Option<serde_json::Value>> {
+        let Some(first) = instances.first() else {
+            return Ok(None);
+        };
         let shared = |(key, value): &(&String, &String)| {
-            !key.starts_with("aws:") && instances.iter().all(|instance| instance.tags.get(*key) == Some(value))
+            !key.starts_with("aws:")
+                && instances
+                    .iter()
+                    .all(|instance| instance.tags.get(*key) == Some(value))
         };
         let mut tags: Vec<_> = first.tags.iter().filter(shared).collect();
         tags.sort_by_key(|(key, _)| {
-            (*key == "Name", TELLING_TAGS.iter().position(|telling| key.eq_ignore_ascii_case(telling)).unwrap_or(usize::MAX))
+            (
+                *key == "Name",
+                TELLING_TAGS
+                    .iter()
+                    .position(|telling| key.eq_ignore_ascii_case(telling))
+                    .unwrap_or(usize::MAX),
+            )
         });
         tags.truncate(MOST_TAGS_TRIED);
 
@@ -246,22 +353,41 @@ impl Importer<'_> {
         for (key, value) in &tags {
             let criteria = Criteria::one(Field::Tag((*key).clone()), [value]);
             let mut found = self.cloud.instances(&self.scope, &criteria).await?;
-            found.retain(|instance| instance.matches(&criteria) && instance.is_running() && !allowed.contains(&instance.id));
+            found.retain(|instance| {
+                instance.matches(&criteria)
+                    && instance.is_running()
+                    && !allowed.contains(&instance.id)
+            });
             strangers.extend(found);
         }
         let idle = self.out_of_service(strangers.iter()).await?;
         strangers.retain(|instance| !idle.contains(&instance.id));
 
         let vpc = first.interface(0).map(|interface| &interface.vpc);
-        let in_vpc = |instance: &Instance| instance.interfaces.iter().any(|interface| Some(&interface.vpc) == vpc);
+        let in_vpc = |instance: &Instance| {
+            instance
+                .interfaces
+                .iter()
+                .any(|interface| Some(&interface.vpc) == vpc)
+        };
         let mut subsets: Vec<_> = (1..1u32 << tags.len()).collect();
         subsets.sort_by_key(|subset| subset.count_ones());
-        for narrow in [false, true].into_iter().filter(|narrow| !narrow || instances.iter().all(|instance| in_vpc(instance))) {
+        for narrow in [false, true]
+            .into_iter()
+            .filter(|narrow| !narrow || instances.iter().all(|instance| in_vpc(instance)))
+        {
             for subset in &subsets {
-                let chosen: BTreeMap<_, _> =
-                    tags.iter().enumerate().filter(|(bit, _)| subset >> bit & 1 == 1).map(|(_, tag)| *tag).collect();
+                let chosen: BTreeMap<_, _> = tags
+                    .iter()
+                    .enumerate()
+                    .filter(|(bit, _)| subset >> bit & 1 == 1)
+                    .map(|(_, tag)| *tag)
+                    .collect();
                 let is_selected = |stranger: &Instance| {
-                    chosen.iter().all(|(key, value)| stranger.tags.get(*key) == Some(value)) && (!narrow || in_vpc(stranger))
+                    chosen
+                        .iter()
+                        .all(|(key, value)| stranger.tags.get(*key) == Some(value))
+                        && (!narrow || in_vpc(stranger))
                 };
                 if !strangers.iter().any(is_selected) {
                     return Ok(Some(if narrow {
@@ -277,5 +403,8 @@ impl Importer<'_> {
 }
 
 fn has_own_zone(registered: &Registered) -> bool {
-    registered.outside_zone.as_deref().is_some_and(|zone| zone != ALL_ZONES)
+    registered
+        .outside_zone
+        .as_deref()
+        .is_some_and(|zone| zone != ALL_ZONES)
 }

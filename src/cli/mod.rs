@@ -42,30 +42,57 @@ async fn run(Args { command, shared }: Args) -> Result<ExitCode, ToolError> {
     match command {
         Command::Validate { paths } => bindings::validate(&files::read(&paths)?, out)?,
         Command::Schema => output::json(&schema())?,
-        Command::Plan { paths, detailed_exitcode } => {
+        Command::Plan {
+            paths,
+            detailed_exitcode,
+        } => {
             let documents = files::read(&paths)?;
             return preview::plan(stack().await?, &documents, detailed_exitcode, out).await;
         }
-        Command::Apply { paths, wait, timeout } => {
+        Command::Apply {
+            paths,
+            wait,
+            timeout,
+        } => {
             let documents = files::read(&paths)?;
-            bindings::apply(&stack().await?, &documents, wait.then(|| timeout.into()), out).await?;
+            bindings::apply(
+                &stack().await?,
+                &documents,
+                wait.then(|| timeout.into()),
+                out,
+            )
+            .await?;
         }
         Command::Get { name } => bindings::get(&stack().await?, &name, out).await?,
-        Command::Delete { name, purge, yes } => bindings::delete(&stack().await?, &name, purge, yes, out).await?,
+        Command::Delete { name, purge, yes } => {
+            bindings::delete(&stack().await?, &name, purge, yes, out).await?
+        }
         Command::Status { name } => inspect::status(&stack().await?, name.as_ref(), out).await?,
-        Command::History { name, limit } => inspect::history(&stack().await?, &name, limit.into(), out).await?,
-        Command::Explain { name, member } => inspect::explain(stack().await?, &name, &member, out).await?,
+        Command::History { name, limit } => {
+            inspect::history(&stack().await?, &name, limit.into(), out).await?
+        }
+        Command::Explain { name, member } => {
+            inspect::explain(stack().await?, &name, &member, out).await?
+        }
         Command::Approve { name } => operate::approve(&stack().await?, name, out).await?,
-        Command::Pause { name, duration } => operate::pause(&stack().await?, name, duration.map(Into::into), out).await?,
+        Command::Pause { name, duration } => {
+            operate::pause(&stack().await?, name, duration.map(Into::into), out).await?
+        }
         Command::Resume { name } => operate::resume(&stack().await?, name, out).await?,
         Command::Drain { instance } => operate::drain(&stack().await?, instance, true, out).await?,
-        Command::Undrain { instance } => operate::drain(&stack().await?, instance, false, out).await?,
+        Command::Undrain { instance } => {
+            operate::drain(&stack().await?, instance, false, out).await?
+        }
         Command::Invoke { event } => {
             let request = files::read_payload(&event)?;
             operate::invoke(stack().await?, request, out).await?;
         }
-        Command::Import { target_group } => import::run(&stack().await?, &target_group, out).await?,
-        Command::Export { paths, format } => export::run(&files::read(&paths)?, format, &shared.stack, out)?,
+        Command::Import { target_group } => {
+            import::run(&stack().await?, &target_group, out).await?
+        }
+        Command::Export { paths, format } => {
+            export::run(&files::read(&paths)?, format, &shared.stack, out)?
+        }
         Command::Doctor => return doctor::run(stack().await?, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

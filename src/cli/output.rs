@@ -33,7 +33,10 @@ impl Text {
     }
 
     pub fn row(&mut self, style: Style, cells: &[&dyn Display]) {
-        self.0.push((style, cells.iter().map(plain).collect::<Vec<_>>().join("\t")));
+        self.0.push((
+            style,
+            cells.iter().map(plain).collect::<Vec<_>>().join("\t"),
+        ));
     }
 
     pub fn gap(&mut self) {
@@ -43,8 +46,12 @@ impl Text {
     /// `anstream` drops the colours unless it writes to a terminal.
     fn write(&self, mut to: impl Write) -> io::Result<()> {
         let mut aligned = tabwriter::TabWriter::new(Vec::new());
-        self.0.iter().try_for_each(|(_, line)| writeln!(aligned, "{line}"))?;
-        let aligned = aligned.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
+        self.0
+            .iter()
+            .try_for_each(|(_, line)| writeln!(aligned, "{line}"))?;
+        let aligned = aligned
+            .into_inner()
+            .map_err(|error| io::Error::other(error.to_string()))?;
         String::from_utf8_lossy(&aligned)
             .lines()
             .zip(&self.0)
@@ -60,29 +67,50 @@ impl Text {
 impl Output {
     /// Text that comes before the result, and must stay out of the way of JSON.
     pub fn aside(self, text: &Text) -> io::Result<()> {
-        if self.json { text.write(anstream::stderr()) } else { text.write(anstream::stdout()) }
+        if self.json {
+            text.write(anstream::stderr())
+        } else {
+            text.write(anstream::stdout())
+        }
     }
 
     pub fn result(self, value: &impl Serialize, text: impl FnOnce() -> Text) -> io::Result<()> {
-        if self.json { json(value) } else { unless_closed(text().write(anstream::stdout().lock())) }
+        if self.json {
+            json(value)
+        } else {
+            unless_closed(text().write(anstream::stdout().lock()))
+        }
     }
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     // JSON allows these raw inside a string, and there an escape means the same.
     let escape = |character| {
-        if character != '\n' && steers(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+        if character != '\n' && steers(character) {
+            format!("\\u{:04x}", u32::from(character))
+        } else {
+            character.into()
+        }
     };
-    document(&serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>())
+    document(
+        &serde_json::to_string_pretty(value)?
+            .chars()
+            .map(escape)
+            .collect::<String>(),
+    )
 }
 
 /// Exactly as it is into a file or a pipe; escaped on a terminal.
 pub fn document(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     let escape = stdout.is_terminal();
-    unless_closed(
-        text.lines().try_for_each(|line| if escape { writeln!(stdout, "{}", plain(line)) } else { writeln!(stdout, "{line}") }),
-    )
+    unless_closed(text.lines().try_for_each(|line| {
+        if escape {
+            writeln!(stdout, "{}", plain(line))
+        } else {
+            writeln!(stdout, "{line}")
+        }
+    }))
 }
 
 fn steers(character: char) -> bool {
@@ -103,7 +131,13 @@ pub fn plain(text: impl Display) -> String {
 
 /// `lbsync history | head` is no error.
 fn unless_closed(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    result.or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 pub fn count(number: usize, noun: &str) -> String {

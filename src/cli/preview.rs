@@ -17,22 +17,58 @@ use crate::store::{Dynamo, Key, Store, Stored};
 use crate::time::Timestamp;
 use crate::trigger::{Concern, Request, Trigger};
 
-pub async fn plan(stack: Stack, documents: &[Document], detailed_exitcode: bool, out: Output) -> Result<ExitCode, ToolError> {
-    let overlay: BTreeMap<_, _> =
-        documents.iter().map(|document| (document.binding.name.clone(), document.text.clone())).collect();
-    let answer = dry_run(&stack, Concern::Named(overlay.keys().cloned().collect()), overlay).await?;
+pub async fn plan(
+    stack: Stack,
+    documents: &[Document],
+    detailed_exitcode: bool,
+    out: Output,
+) -> Result<ExitCode, ToolError> {
+    let overlay: BTreeMap<_, _> = documents
+        .iter()
+        .map(|document| (document.binding.name.clone(), document.text.clone()))
+        .collect();
+    let answer = dry_run(
+        &stack,
+        Concern::Named(overlay.keys().cloned().collect()),
+        overlay,
+    )
+    .await?;
     out.result(&answer, || render::changes(&answer, true))?;
-    let mut problems = answer.bindings.iter().flat_map(|outcome| &outcome.status.problems);
-    if detailed_exitcode && let Some(problem) = problems.find(|problem| problem.reason.hides_something()) {
-        return Err(ToolError::Other(format!("the plan is not complete, because of {:?}", problem.reason)));
+    let mut problems = answer
+        .bindings
+        .iter()
+        .flat_map(|outcome| &outcome.status.problems);
+    if detailed_exitcode
+        && let Some(problem) = problems.find(|problem| problem.reason.hides_something())
+    {
+        return Err(ToolError::Other(format!(
+            "the plan is not complete, because of {:?}",
+            problem.reason
+        )));
     }
-    let due = answer.bindings.iter().any(|outcome| !outcome.changes.is_empty() || !outcome.status.held.is_empty());
+    let due = answer
+        .bindings
+        .iter()
+        .any(|outcome| !outcome.changes.is_empty() || !outcome.status.held.is_empty());
     Ok(ExitCode::from(if detailed_exitcode && due { 2 } else { 0 }))
 }
 
-pub async fn dry_run(stack: &Stack, concern: Concern, overlay: BTreeMap<Name, String>) -> Result<Answer, ToolError> {
-    let mut reconciler = stack.reconciler(|real| Preview { real, overlay }, TagCheck::Warn).await?;
-    let request = Request { triggers: vec![Trigger { concern, cause: Cause::default(), dry_run: true }], ..Request::default() };
+pub async fn dry_run(
+    stack: &Stack,
+    concern: Concern,
+    overlay: BTreeMap<Name, String>,
+) -> Result<Answer, ToolError> {
+    let mut reconciler = stack
+        .reconciler(|real| Preview { real, overlay }, TagCheck::Warn)
+        .await?;
+    let request = Request {
+        triggers: vec![Trigger {
+            concern,
+            cause: Cause::default(),
+            dry_run: true,
+        }],
+        ..Request::default()
+    };
     stack.check(Box::pin(reconciler.handle(request, Timestamp::now() + PREVIEW_TIME)).await)
 }
 
@@ -45,7 +81,10 @@ struct Preview {
 impl Store for Preview {
     async fn specs(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, String>> {
         let mut specs = unless_missing(self.real.specs(names).await)?;
-        let asked = self.overlay.iter().filter(|(name, _)| names.is_none_or(|names| names.contains(name)));
+        let asked = self
+            .overlay
+            .iter()
+            .filter(|(name, _)| names.is_none_or(|names| names.contains(name)));
         specs.extend(asked.map(|(name, text)| (name.clone(), text.clone())));
         Ok(specs)
     }

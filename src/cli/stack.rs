@@ -33,13 +33,22 @@ impl Stack {
     pub async fn connect(shared: &Shared) -> Result<Self, ToolError> {
         let config = aws::load_config(shared.profile.as_deref(), shared.region.as_deref()).await;
         let region = config.region().ok_or(ToolError::NoRegion)?.to_string();
-        Ok(Self { name: shared.stack.clone(), region, store: Dynamo::new(&config, &shared.stack, None), config })
+        Ok(Self {
+            name: shared.stack.clone(),
+            region,
+            store: Dynamo::new(&config, &shared.stack, None),
+            config,
+        })
     }
 
     /// Gives an error of the store the words that tell an operator what to check.
     pub fn check<T>(&self, result: Stored<T>) -> Result<T, ToolError> {
         result.map_err(|error| match error {
-            StoreError::Missing(missing) => ToolError::NoStack { stack: self.name.clone(), region: self.region.clone(), missing },
+            StoreError::Missing(missing) => ToolError::NoStack {
+                stack: self.name.clone(),
+                region: self.region.clone(),
+                missing,
+            },
             StoreError::Call { action, fault } => self.explain(&action, fault),
             unreadable @ StoreError::Unreadable { .. } => ToolError::Other(unreadable.to_string()),
         })
@@ -48,7 +57,10 @@ impl Stack {
     pub fn explain(&self, action: &str, fault: Fault) -> ToolError {
         match fault.kind {
             FaultKind::NoCredentials => ToolError::NoCredentials(fault.message),
-            FaultKind::Transient => ToolError::Unreachable { region: self.region.clone(), cause: fault.message },
+            FaultKind::Transient => ToolError::Unreachable {
+                region: self.region.clone(),
+                cause: fault.message,
+            },
             _ => ToolError::Other(format!("cannot {action}: {fault}")),
         }
     }
@@ -58,7 +70,12 @@ impl Stack {
         let (account, recorded) = futures::join!(aws::account(&self.config), self.store.read(ONLY));
         let account = account.map_err(|fault| self.explain("learn the account", fault))?;
         let parameters = self.check(unless_missing(recorded))?.unwrap_or_default();
-        Ok(Settings { stack: self.name.clone(), account, region: self.region.clone(), parameters })
+        Ok(Settings {
+            stack: self.name.clone(),
+            account,
+            region: self.region.clone(),
+            parameters,
+        })
     }
 
     pub async fn reconciler<S: Store>(
@@ -76,18 +93,34 @@ impl Stack {
     }
 
     pub async fn spec(&self, name: &Name) -> Result<Option<String>, ToolError> {
-        Ok(self.check(self.store.specs(Some(std::slice::from_ref(name))).await)?.remove(name))
+        Ok(self
+            .check(self.store.specs(Some(std::slice::from_ref(name))).await)?
+            .remove(name))
     }
 
     /// The recorded statuses, corrected for what was stored or paused since.
     pub async fn statuses(&self, names: Option<&[Name]>) -> Result<Vec<Status>, ToolError> {
-        let read = futures::try_join!(self.store.specs(names), self.records(names), self.store.directives(Timestamp::now()));
+        let read = futures::try_join!(
+            self.store.specs(names),
+            self.records(names),
+            self.store.directives(Timestamp::now())
+        );
         let (specs, mut records, directives) = self.check(read)?;
         for name in specs.keys() {
             records.entry(name.clone()).or_default();
         }
-        let correct = |(name, Record { digest: reconciled, mut status, .. }): (Name, Record)| {
-            let (stored, pause) = (specs.get(&name).map(|text| digest(text)), directives.pause(&name).map(Directive::until));
+        let correct = |(
+            name,
+            Record {
+                digest: reconciled,
+                mut status,
+                ..
+            },
+        ): (Name, Record)| {
+            let (stored, pause) = (
+                specs.get(&name).map(|text| digest(text)),
+                directives.pause(&name).map(Directive::until),
+            );
             let phase = match status.phase {
                 _ if stored != reconciled => Phase::Pending,
                 Phase::Invalid => Phase::Invalid,
@@ -96,8 +129,12 @@ impl Stack {
                 recorded => recorded,
             };
             if phase == Phase::Pending {
-                status =
-                    Status { zones: status.zones, target_groups: status.target_groups, rules: status.rules, ..Status::default() };
+                status = Status {
+                    zones: status.zones,
+                    target_groups: status.target_groups,
+                    rules: status.rules,
+                    ..Status::default()
+                };
             }
             let paused_until = pause.filter(|until| *until != Timestamp::NEVER).map(Time);
             Status {
@@ -120,11 +157,20 @@ impl Stack {
     }
 
     pub async fn status(&self, name: &Name) -> Result<Status, ToolError> {
-        self.statuses(Some(std::slice::from_ref(name))).await?.pop().ok_or_else(|| ToolError::NoBinding(name.clone()))
+        self.statuses(Some(std::slice::from_ref(name)))
+            .await?
+            .pop()
+            .ok_or_else(|| ToolError::NoBinding(name.clone()))
     }
 }
 
 /// With no stack deployed, nothing is stored.
 pub fn unless_missing<T: Default>(result: Stored<T>) -> Stored<T> {
-    result.or_else(|error| if matches!(error, StoreError::Missing(_)) { Ok(T::default()) } else { Err(error) })
+    result.or_else(|error| {
+        if matches!(error, StoreError::Missing(_)) {
+            Ok(T::default())
+        } else {
+            Err(error)
+        }
+    })
 }

@@ -56,24 +56,52 @@ pub async fn run_function() -> ExitCode {
 }
 
 impl Function {
-    async fn invoke(&self, LambdaEvent { payload, context }: LambdaEvent<Value>) -> Result<Answer, Diagnostic> {
-        let mut reconciler = self.reconciler.take().unwrap_or_else(|| self.start(&context));
+    async fn invoke(
+        &self,
+        LambdaEvent { payload, context }: LambdaEvent<Value>,
+    ) -> Result<Answer, Diagnostic> {
+        let mut reconciler = self
+            .reconciler
+            .take()
+            .unwrap_or_else(|| self.start(&context));
         let span = tracing::info_span!("invocation", request_id = context.request_id);
-        let result = self.handle(&mut reconciler, payload, Timestamp(context.deadline)).instrument(span).await;
+        let result = self
+            .handle(&mut reconciler, payload, Timestamp(context.deadline))
+            .instrument(span)
+            .await;
         self.reconciler.set(Some(reconciler));
         result.map_err(|failure| {
-            let error_type = if matches!(failure, Failure::Payload(_)) { "UnknownPayload" } else { "StoreUnavailable" };
-            Diagnostic { error_type: error_type.into(), error_message: failure.to_string() }
+            let error_type = if matches!(failure, Failure::Payload(_)) {
+                "UnknownPayload"
+            } else {
+                "StoreUnavailable"
+            };
+            Diagnostic {
+                error_type: error_type.into(),
+                error_message: failure.to_string(),
+            }
         })
     }
 
     fn start(&self, context: &Context) -> Reconciler<Aws, Dynamo> {
         let arn = Arn::parse(&context.invoked_function_arn);
-        let (account, region) = arn.map(|arn| (arn.account.into(), arn.region.into())).unwrap_or_default();
+        let (account, region) = arn
+            .map(|arn| (arn.account.into(), arn.region.into()))
+            .unwrap_or_default();
         let stack = std::env::var("LBSYNC_STACK").unwrap_or_else(|_| "lbsync".into());
         let store = Dynamo::new(&self.config, &stack, std::env::var("LBSYNC_QUEUE_URL").ok());
-        let settings = Settings { stack, account, region, parameters: self.parameters.clone() };
-        Reconciler::new(Aws::new(&self.config, &settings), store, settings, TagCheck::LeftToIam)
+        let settings = Settings {
+            stack,
+            account,
+            region,
+            parameters: self.parameters.clone(),
+        };
+        Reconciler::new(
+            Aws::new(&self.config, &settings),
+            store,
+            settings,
+            TagCheck::LeftToIam,
+        )
     }
 
     async fn handle(
@@ -91,7 +119,10 @@ impl Function {
             self.parameters_recorded.set(true);
         }
         if answer.sweep == Some(Sweep::Finished) {
-            reconciler.store.write(ONLY, &LastSweep(Timestamp::now())).await?;
+            reconciler
+                .store
+                .write(ONLY, &LastSweep(Timestamp::now()))
+                .await?;
         }
         telemetry::report(&reconciler.settings.stack, &answer);
         answer.fit();

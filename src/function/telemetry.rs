@@ -9,8 +9,14 @@ use crate::status::Phase;
 use crate::time::Timestamp;
 
 pub fn start_log() {
-    let log = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
-    let levels = Targets::new().with_target("lbsync", LevelFilter::INFO).with_default(LevelFilter::ERROR);
+    let log = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_target(false);
+    let levels = Targets::new()
+        .with_target("lbsync", LevelFilter::INFO)
+        .with_default(LevelFilter::ERROR);
     tracing_subscriber::registry().with(log).with(levels).init();
 }
 
@@ -34,22 +40,44 @@ fn metrics(stack: &str, answer: &Answer, now: Timestamp) -> Value {
     let statuses = || answer.bindings.iter().map(|outcome| &outcome.status);
     let count = |name, count: usize| (name, "Count", count as u64);
     let longest = |name, phase| {
-        let times = statuses().filter(|status| status.phase == phase).filter_map(|status| status.since);
-        (name, "Seconds", times.map(|since| now.since(since.0).as_secs()).max().unwrap_or(0))
+        let times = statuses()
+            .filter(|status| status.phase == phase)
+            .filter_map(|status| status.since);
+        (
+            name,
+            "Seconds",
+            times
+                .map(|since| now.since(since.0).as_secs())
+                .max()
+                .unwrap_or(0),
+        )
     };
     let mut values = vec![
         count("Changes", answer.applied_changes),
-        count("Problems", statuses().map(|status| status.problems.len()).sum()),
+        count(
+            "Problems",
+            statuses().map(|status| status.problems.len()).sum(),
+        ),
         count("Deferred", answer.deferred.len()),
     ];
     if let Some(sweep) = answer.sweep {
-        values.extend([count("Bindings", answer.bindings.len()), longest("HeldSeconds", Phase::Held)]);
-        values.extend([longest("DegradedSeconds", Phase::Degraded), longest("InvalidSeconds", Phase::Invalid)]);
+        values.extend([
+            count("Bindings", answer.bindings.len()),
+            longest("HeldSeconds", Phase::Held),
+        ]);
+        values.extend([
+            longest("DegradedSeconds", Phase::Degraded),
+            longest("InvalidSeconds", Phase::Invalid),
+        ]);
         values.extend((sweep == Sweep::Finished).then(|| count("Sweeps", 1)));
     }
-    let declared: Vec<_> = values.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+    let declared: Vec<_> = values
+        .iter()
+        .map(|(name, unit, _)| json!({"Name": name, "Unit": unit}))
+        .collect();
     let directive = json!({"Namespace": "lbsync", "Dimensions": [["Stack"]], "Metrics": declared});
-    let mut line = json!({"_aws": {"Timestamp": now.0, "CloudWatchMetrics": [directive]}, "Stack": stack});
+    let mut line =
+        json!({"_aws": {"Timestamp": now.0, "CloudWatchMetrics": [directive]}, "Stack": stack});
     for (name, _, value) in values {
         line[name] = value.into();
     }

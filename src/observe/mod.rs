@@ -15,11 +15,18 @@ use crate::snapshot::{Instance, Interface, Lifecycle, Needs, Site, SiteNeeds, Sn
 
 /// Every need gets an entry, if only a fault, so that asking again makes progress.
 pub async fn observe(cloud: &impl Cloud, needs: &Needs, dns_patience: Duration) -> Snapshot {
-    let sites = needs.iter().map(async |(scope, needs)| (scope.clone(), site(cloud, scope, needs, dns_patience).await));
+    let sites = needs
+        .iter()
+        .map(async |(scope, needs)| (scope.clone(), site(cloud, scope, needs, dns_patience).await));
     Snapshot(join_all(sites).await.into_iter().collect())
 }
 
-async fn site(cloud: &impl Cloud, scope: &Scope, needs: &SiteNeeds, dns_patience: Duration) -> Site {
+async fn site(
+    cloud: &impl Cloud,
+    scope: &Scope,
+    needs: &SiteNeeds,
+    dns_patience: Duration,
+) -> Site {
     // The members come first: they take longest, and ELB's calls queue for their pace.
     let (
         (instances_matching, instance),
@@ -50,23 +57,51 @@ async fn site(cloud: &impl Cloud, scope: &Scope, needs: &SiteNeeds, dns_patience
             |found: &Interface| &found.id,
             async |criteria| cloud.interfaces(scope, criteria).await
         ),
-        together(&needs.scaling_group, Ok, async |names| cloud.scaling_groups(scope, names).await),
-        together(&needs.lifecycle, Ok, async |ids| cloud.lifecycles(scope, ids).await),
-        each(&needs.answer, async |question| cloud.resolve(question, dns_patience).await),
-        together(&needs.target_group, Ok, async |names| cloud.target_groups(scope, names).await),
-        together(&needs.balancer, Ok, async |arns| cloud.balancers(scope, arns).await),
-        together(&needs.group_tags, required, async |arns| cloud.group_tags(scope, arns).await),
+        together(&needs.scaling_group, Ok, async |names| cloud
+            .scaling_groups(scope, names)
+            .await),
+        together(&needs.lifecycle, Ok, async |ids| cloud
+            .lifecycles(scope, ids)
+            .await),
+        each(&needs.answer, async |question| cloud
+            .resolve(question, dns_patience)
+            .await),
+        together(&needs.target_group, Ok, async |names| cloud
+            .target_groups(scope, names)
+            .await),
+        together(&needs.balancer, Ok, async |arns| cloud
+            .balancers(scope, arns)
+            .await),
+        together(&needs.group_tags, required, async |arns| cloud
+            .group_tags(scope, arns)
+            .await),
         each(&needs.targets, async |arn| cloud.targets(scope, arn).await),
-        each(&needs.attributes, async |arn| cloud.attributes(scope, arn).await),
-        together(&needs.rules, or_empty, async |ids| cloud.rules(scope, ids).await),
-        together(&needs.security_group, Ok, async |ids| cloud.security_groups(scope, ids).await),
-        together(&needs.subnets, or_empty, async |vpcs| cloud.subnets(scope, vpcs).await),
-        together(&needs.blocks, required, async |vpcs| cloud.blocks(scope, vpcs).await),
+        each(&needs.attributes, async |arn| cloud
+            .attributes(scope, arn)
+            .await),
+        together(&needs.rules, or_empty, async |ids| cloud
+            .rules(scope, ids)
+            .await),
+        together(&needs.security_group, Ok, async |ids| cloud
+            .security_groups(scope, ids)
+            .await),
+        together(&needs.subnets, or_empty, async |vpcs| cloud
+            .subnets(scope, vpcs)
+            .await),
+        together(&needs.blocks, required, async |vpcs| cloud
+            .blocks(scope, vpcs)
+            .await),
         each(&needs.zone_ids, async |()| cloud.zone_ids(scope).await),
     );
     for (name, group) in &scaling_group {
         for (id, state) in group.iter().flatten().flat_map(|group| &group.instances) {
-            lifecycle.insert(id.clone(), Ok(Some(Lifecycle { group: name.clone(), state: state.clone() })));
+            lifecycle.insert(
+                id.clone(),
+                Ok(Some(Lifecycle {
+                    group: name.clone(),
+                    state: state.clone(),
+                })),
+            );
         }
     }
     Site {
@@ -100,12 +135,23 @@ async fn together<K: Ord + Clone, V, F>(
         return BTreeMap::new();
     }
     let mut found = list(&keys.iter().cloned().collect::<Vec<_>>()).await;
-    let mut take = |key| found.as_mut().map_err(|fault| fault.clone()).and_then(|found| fact(found.remove(key)));
+    let mut take = |key| {
+        found
+            .as_mut()
+            .map_err(|fault| fault.clone())
+            .and_then(|found| fact(found.remove(key)))
+    };
     keys.iter().map(|key| (key.clone(), take(key))).collect()
 }
 
-async fn each<K: Ord + Clone, V>(keys: &BTreeSet<K>, read: impl AsyncFn(&K) -> Lookup<V>) -> BTreeMap<K, Lookup<V>> {
-    join_all(keys.iter().map(async |key| (key.clone(), read(key).await))).await.into_iter().collect()
+async fn each<K: Ord + Clone, V>(
+    keys: &BTreeSet<K>,
+    read: impl AsyncFn(&K) -> Lookup<V>,
+) -> BTreeMap<K, Lookup<V>> {
+    join_all(keys.iter().map(async |key| (key.clone(), read(key).await)))
+        .await
+        .into_iter()
+        .collect()
 }
 
 fn required<V>(found: Option<V>) -> Lookup<V> {

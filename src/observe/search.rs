@@ -14,7 +14,10 @@ use crate::snapshot::Selectable;
 /// With more sets of tag keys than this, one listing by key is cheaper than one for each set.
 const MOST_SHAPES: usize = 4;
 
-type Found<I, T> = (BTreeMap<Criteria, Lookup<Vec<I>>>, BTreeMap<I, Lookup<Option<T>>>);
+type Found<I, T> = (
+    BTreeMap<Criteria, Lookup<Vec<I>>>,
+    BTreeMap<I, Lookup<Option<T>>>,
+);
 
 /// Returns the ids that match each of the criteria, and everything seen or asked for by id.
 pub async fn find<I: Ord + Clone + Display, T: Selectable>(
@@ -26,7 +29,10 @@ pub async fn find<I: Ord + Clone + Display, T: Selectable>(
     let by_id = Criteria::one(Field::Id, ids);
     let searches = merge(wanted.iter().chain((!ids.is_empty()).then_some(&by_id)));
     let results = join_all(searches.iter().map(async |search| {
-        let pages: Lookup<Vec<_>> = join_all(search.listings.iter().map(|criteria| list(criteria))).await.into_iter().collect();
+        let pages: Lookup<Vec<_>> = join_all(search.listings.iter().map(|criteria| list(criteria)))
+            .await
+            .into_iter()
+            .collect();
         pages.map(|pages| pages.into_iter().flatten().collect::<Vec<_>>())
     }));
 
@@ -35,18 +41,34 @@ pub async fn find<I: Ord + Clone + Display, T: Selectable>(
     for (search, result) in searches.iter().zip(results.await) {
         let mut index = result.as_deref().map(Index::new);
         for &criteria in &search.answers {
-            let matches = index.as_mut().map_err(|fault| (*fault).clone()).map(|index| index.matching(criteria));
-            let matches = matches.map(|items| items.map(&id_of).cloned().collect::<BTreeSet<_>>().into_iter().collect());
+            let matches = index
+                .as_mut()
+                .map_err(|fault| (*fault).clone())
+                .map(|index| index.matching(criteria));
+            let matches = matches.map(|items| {
+                items
+                    .map(&id_of)
+                    .cloned()
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .collect()
+            });
             if *criteria == by_id {
                 absent = matches.as_ref().map(|_| ()).map_err(Clone::clone);
             }
             matching.insert(criteria.clone(), matches);
         }
         drop(index);
-        seen.extend(result.into_iter().flatten().map(|item| (id_of(&item).clone(), Ok(Some(item)))));
+        seen.extend(
+            result
+                .into_iter()
+                .flatten()
+                .map(|item| (id_of(&item).clone(), Ok(Some(item)))),
+        );
     }
     for id in ids {
-        seen.entry(id.clone()).or_insert_with(|| absent.clone().map(|()| None));
+        seen.entry(id.clone())
+            .or_insert_with(|| absent.clone().map(|()| None));
     }
     (matching, seen)
 }
@@ -60,25 +82,64 @@ fn merge<'a>(wanted: impl Iterator<Item = &'a Criteria>) -> Vec<Search<'a>> {
     let mut shapes = BTreeMap::<Vec<&Field>, Vec<&Criteria>>::new();
     for criteria in wanted {
         // Ids are as narrow as a listing gets.
-        let shape = if criteria.0.contains_key(&Field::Id) { vec![&Field::Id] } else { criteria.0.keys().collect() };
+        let shape = if criteria.0.contains_key(&Field::Id) {
+            vec![&Field::Id]
+        } else {
+            criteria.0.keys().collect()
+        };
         shapes.entry(shape).or_default().push(criteria);
     }
-    let first_tag =
-        |shape: &[&Field]| shape.iter().find_map(|field| if let Field::Tag(key) = field { Some(key.clone()) } else { None });
+    let first_tag = |shape: &[&Field]| {
+        shape.iter().find_map(|field| {
+            if let Field::Tag(key) = field {
+                Some(key.clone())
+            } else {
+                None
+            }
+        })
+    };
 
     let mut searches = Vec::new();
-    if shapes.keys().filter(|shape| first_tag(shape).is_some()).count() > MOST_SHAPES {
-        let tagged: Vec<_> = shapes.extract_if(.., |shape, _| first_tag(shape).is_some()).collect();
-        let keys = Criteria::one(Field::TagKey, tagged.iter().filter_map(|(shape, _)| first_tag(shape)));
+    if shapes
+        .keys()
+        .filter(|shape| first_tag(shape).is_some())
+        .count()
+        > MOST_SHAPES
+    {
+        let tagged: Vec<_> = shapes
+            .extract_if(.., |shape, _| first_tag(shape).is_some())
+            .collect();
+        let keys = Criteria::one(
+            Field::TagKey,
+            tagged.iter().filter_map(|(shape, _)| first_tag(shape)),
+        );
         searches.push(Search {
             listings: within_limit(keys),
-            answers: tagged.into_iter().flat_map(|(_, answers)| answers).collect(),
+            answers: tagged
+                .into_iter()
+                .flat_map(|(_, answers)| answers)
+                .collect(),
         });
     }
     for (shape, answers) in shapes {
-        let union = |field: &Field| answers.iter().filter_map(|criteria| criteria.0.get(field)).flatten().cloned().collect();
-        let superset = Criteria(shape.into_iter().map(|field| (field.clone(), union(field))).collect());
-        searches.push(Search { listings: within_limit(superset), answers });
+        let union = |field: &Field| {
+            answers
+                .iter()
+                .filter_map(|criteria| criteria.0.get(field))
+                .flatten()
+                .cloned()
+                .collect()
+        };
+        let superset = Criteria(
+            shape
+                .into_iter()
+                .map(|field| (field.clone(), union(field)))
+                .collect(),
+        );
+        searches.push(Search {
+            listings: within_limit(superset),
+            answers,
+        });
     }
     searches
 }
@@ -87,7 +148,9 @@ fn merge<'a>(wanted: impl Iterator<Item = &'a Criteria>) -> Vec<Search<'a>> {
 fn within_limit(criteria: Criteria) -> Vec<Criteria> {
     let mut fields: Vec<_> = criteria.0.into_iter().collect();
     fields.sort_by_key(|(_, values)| values.len());
-    let Some((widest, values)) = fields.pop() else { return Vec::new() };
+    let Some((widest, values)) = fields.pop() else {
+        return Vec::new();
+    };
     let mut room = MOST_FILTER_VALUES;
     fields.truncate(40);
     fields.retain(|(_, values)| {
@@ -95,9 +158,21 @@ fn within_limit(criteria: Criteria) -> Vec<Criteria> {
         room -= if fits { values.len() } else { 0 };
         fits
     });
-    let listing =
-        |chunk: &[String]| Criteria(fields.iter().cloned().chain([(widest.clone(), chunk.iter().cloned().collect())]).collect());
-    values.into_iter().collect::<Vec<_>>().chunks(room).map(listing).collect()
+    let listing = |chunk: &[String]| {
+        Criteria(
+            fields
+                .iter()
+                .cloned()
+                .chain([(widest.clone(), chunk.iter().cloned().collect())])
+                .collect(),
+        )
+    };
+    values
+        .into_iter()
+        .collect::<Vec<_>>()
+        .chunks(room)
+        .map(listing)
+        .collect()
 }
 
 /// Keeps matching from costing selectors times items.
@@ -108,21 +183,38 @@ struct Index<'a, T> {
 
 impl<'a, T: Selectable> Index<'a, T> {
     fn new(items: &'a [T]) -> Self {
-        Self { items, by_field: BTreeMap::new() }
+        Self {
+            items,
+            by_field: BTreeMap::new(),
+        }
     }
 
-    fn matching<'c>(&mut self, criteria: &'c Criteria) -> impl Iterator<Item = &'a T> + use<'a, 'c, T> {
+    fn matching<'c>(
+        &mut self,
+        criteria: &'c Criteria,
+    ) -> impl Iterator<Item = &'a T> + use<'a, 'c, T> {
         let candidates = criteria.0.iter().map(|(field, values)| {
             let by_value = self.by_field.entry(field.clone()).or_insert_with(|| {
                 let mut by_value = BTreeMap::<_, Vec<_>>::new();
                 for item in self.items {
-                    item.values(field).into_iter().for_each(|value| by_value.entry(value).or_default().push(item));
+                    item.values(field)
+                        .into_iter()
+                        .for_each(|value| by_value.entry(value).or_default().push(item));
                 }
                 by_value
             });
-            values.iter().filter_map(|value| by_value.get(value.as_str())).flatten().copied().collect::<Vec<_>>()
+            values
+                .iter()
+                .filter_map(|value| by_value.get(value.as_str()))
+                .flatten()
+                .copied()
+                .collect::<Vec<_>>()
         });
-        candidates.min_by_key(Vec::len).into_iter().flatten().filter(|item| item.matches(criteria))
+        candidates
+            .min_by_key(Vec::len)
+            .into_iter()
+            .flatten()
+            .filter(|item| item.matches(criteria))
     }
 }
 
@@ -136,21 +228,37 @@ mod tests {
     use crate::snapshot::Instance;
 
     fn tags(most_values: usize) -> impl Strategy<Value = BTreeMap<String, BTreeSet<String>>> {
-        prop::collection::btree_map("[a-d]", prop::collection::btree_set("[0-9]{1,3}|x|y|z", 1..=most_values), 1..3)
+        prop::collection::btree_map(
+            "[a-d]",
+            prop::collection::btree_set("[0-9]{1,3}|x|y|z", 1..=most_values),
+            1..3,
+        )
     }
 
     fn search(
         fleet: &[Instance],
         wanted: &BTreeSet<Criteria>,
-    ) -> (BTreeMap<Criteria, Lookup<Vec<crate::ids::InstanceId>>>, usize) {
+    ) -> (
+        BTreeMap<Criteria, Lookup<Vec<crate::ids::InstanceId>>>,
+        usize,
+    ) {
         let calls = Cell::new(0);
         let list = async |criteria: &Criteria| {
             assert!(criteria.0.values().map(BTreeSet::len).sum::<usize>() <= MOST_FILTER_VALUES);
             calls.set(calls.get() + 1);
-            Ok(fleet.iter().filter(|instance| instance.matches(criteria)).cloned().collect())
+            Ok(fleet
+                .iter()
+                .filter(|instance| instance.matches(criteria))
+                .cloned()
+                .collect())
         };
         let no_ids = BTreeSet::new();
-        let found = futures::FutureExt::now_or_never(find(wanted, &no_ids, |instance: &Instance| &instance.id, list));
+        let found = futures::FutureExt::now_or_never(find(
+            wanted,
+            &no_ids,
+            |instance: &Instance| &instance.id,
+            list,
+        ));
         (found.unwrap().0, calls.get())
     }
 
@@ -179,7 +287,9 @@ mod tests {
     #[test]
     fn a_hundred_selectors_cost_one_listing_whether_or_not_they_share_a_key() {
         for key in [|_| "role".to_owned(), |n| format!("app-{n}")] {
-            let wanted = (0..100).map(|n| Criteria::one(Field::Tag(key(n)), [n])).collect();
+            let wanted = (0..100)
+                .map(|n| Criteria::one(Field::Tag(key(n)), [n]))
+                .collect();
             assert_eq!(search(&[], &wanted).1, 1);
         }
     }

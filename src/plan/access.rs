@@ -29,22 +29,37 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
     for intent in intents.iter().filter(|intent| intent.subject.active) {
         let scaling_groups = plan.binding(intent).memory.scaling_groups.clone();
         let named = intent.binding.into_iter().flat_map(Binding::scaling_groups);
-        let hooked = scaling_groups.iter().map(|(scope, name)| (scope, name)).chain(named).filter(|_| intent.has_hooks());
-        let resources: BTreeMap<_, _> =
-            (intent.group_scopes.iter().map(|(key, scope)| (Resource::TargetGroup(key.clone()), scope)))
-                .chain(intent.rule_scopes.iter().map(|(id, scope)| (Resource::SecurityGroup(id.clone()), scope)))
-                .chain(hooked.map(|(scope, name)| (Resource::ScalingGroup(name.clone()), scope)))
-                .collect();
+        let hooked = scaling_groups
+            .iter()
+            .map(|(scope, name)| (scope, name))
+            .chain(named)
+            .filter(|_| intent.has_hooks());
+        let resources: BTreeMap<_, _> = (intent
+            .group_scopes
+            .iter()
+            .map(|(key, scope)| (Resource::TargetGroup(key.clone()), scope)))
+        .chain(
+            intent
+                .rule_scopes
+                .iter()
+                .map(|(id, scope)| (Resource::SecurityGroup(id.clone()), scope)),
+        )
+        .chain(hooked.map(|(scope, name)| (Resource::ScalingGroup(name.clone()), scope)))
+        .collect();
         for (resource, scope) in resources {
-            let allowed = tags(world, &resource, scope)
-                .map(|tags| tags.is_none_or(|tags| tags.get(ALLOW_TAG) == Some(&world.settings.stack)));
+            let allowed = tags(world, &resource, scope).map(|tags| {
+                tags.is_none_or(|tags| tags.get(ALLOW_TAG) == Some(&world.settings.stack))
+            });
             match (&allowed, access) {
-                (Ok(false), Access::Tagged) => plan
-                    .report(intent)
-                    .warnings
-                    .push(format!("{}, or the function may not write to it", cure(world.settings, &resource))),
+                (Ok(false), Access::Tagged) => plan.report(intent).warnings.push(format!(
+                    "{}, or the function may not write to it",
+                    cure(world.settings, &resource)
+                )),
                 (Ok(false), _) => {
-                    plan.report(intent).notes.push(format!("{} before Access becomes tagged", cure(world.settings, &resource)));
+                    plan.report(intent).notes.push(format!(
+                        "{} before Access becomes tagged",
+                        cure(world.settings, &resource)
+                    ));
                 }
                 _ => {}
             }
@@ -56,13 +71,25 @@ pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
 }
 
 /// None if the resource does not exist.
-fn tags<'a>(world: &World<'a>, resource: &Resource, scope: &Scope) -> Result<Option<&'a Tags>, &'a Fault> {
+fn tags<'a>(
+    world: &World<'a>,
+    resource: &Resource,
+    scope: &Scope,
+) -> Result<Option<&'a Tags>, &'a Fault> {
     let view = &world.view;
     match resource {
-        Resource::TargetGroup(key) => {
-            view.target_group(scope, key.name())?.as_ref().map(|group| view.group_tags(scope, &group.arn)).transpose()
-        }
-        Resource::SecurityGroup(id) => Ok(view.security_group(scope, id)?.as_ref().map(|group| &group.tags)),
-        Resource::ScalingGroup(name) => Ok(view.scaling_group(scope, name)?.as_ref().map(|group| &group.tags)),
+        Resource::TargetGroup(key) => view
+            .target_group(scope, key.name())?
+            .as_ref()
+            .map(|group| view.group_tags(scope, &group.arn))
+            .transpose(),
+        Resource::SecurityGroup(id) => Ok(view
+            .security_group(scope, id)?
+            .as_ref()
+            .map(|group| &group.tags)),
+        Resource::ScalingGroup(name) => Ok(view
+            .scaling_group(scope, name)?
+            .as_ref()
+            .map(|group| &group.tags)),
     }
 }

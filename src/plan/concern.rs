@@ -22,14 +22,27 @@ pub fn spot_warning(things: &Things, now: Timestamp) -> Option<Directive> {
 
 /// Whether the event is about something that the binding had to do with at its last run.
 pub fn touches(things: &Things, route: &Route) -> bool {
-    route.security_groups.keys().any(|id| things.some_rule || things.others.contains(&**id))
+    route
+        .security_groups
+        .keys()
+        .any(|id| things.some_rule || things.others.contains(&**id))
         || things.ids().any(|id| route.watches.contains(id))
 }
 
 /// Whether the event is about something that the document names or may select. What cannot be looked up may match.
-pub fn may_interest(things: &Things, binding: &Binding, settings: &Settings, view: &View<'_>) -> bool {
-    let is_listed = binding.security_groups.iter().any(|listed| things.others.contains(&*listed.id));
-    let in_reach = binding.selectors().filter(|selector| things.may_be_in(settings.place(&selector.scope)));
+pub fn may_interest(
+    things: &Things,
+    binding: &Binding,
+    settings: &Settings,
+    view: &View<'_>,
+) -> bool {
+    let is_listed = binding
+        .security_groups
+        .iter()
+        .any(|listed| things.others.contains(&*listed.id));
+    let in_reach = binding
+        .selectors()
+        .filter(|selector| things.may_be_in(settings.place(&selector.scope)));
     ask_all(in_reach, |selector| may_select(selector, things, view)) || is_listed
 }
 
@@ -37,15 +50,22 @@ fn may_select(selector: &Selector, things: &Things, view: &View<'_>) -> bool {
     let (scope, source) = (&selector.scope, &selector.source);
     // Nothing is done for an instance until it runs. After any other event, `pending` may only be a read that lags.
     let is_due = |instance: &Instance| {
-        instance.is_selected_by(source) == Some(true) && !(things.may_precede_start && instance.state == "pending")
+        instance.is_selected_by(source) == Some(true)
+            && !(things.may_precede_start && instance.state == "pending")
     };
-    let selects_instance = |id: &InstanceId| view.instance(scope, id).map_or(true, |found| found.as_ref().is_some_and(is_due));
-    let by_instance = || source.shows_on_instances() && ask_all(&things.instances, selects_instance);
+    let selects_instance = |id: &InstanceId| {
+        view.instance(scope, id)
+            .map_or(true, |found| found.as_ref().is_some_and(is_due))
+    };
+    let by_instance =
+        || source.shows_on_instances() && ask_all(&things.instances, selects_instance);
     match (source, &things.scaling_group) {
         (Source::ScalingGroup(name), Some(group)) => name == group,
         (Source::Interfaces(criteria), _) => {
             let selects_interface = |id: &InterfaceId| {
-                view.interface(scope, id).map_or(true, |found| found.as_ref().is_some_and(|found| found.matches(criteria)))
+                view.interface(scope, id).map_or(true, |found| {
+                    found.as_ref().is_some_and(|found| found.matches(criteria))
+                })
             };
             let by_interface = ask_all(&things.interfaces, selects_interface);
             by_instance() || by_interface

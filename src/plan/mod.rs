@@ -49,13 +49,23 @@ pub struct Spec {
 
 impl Spec {
     pub fn read(name: &Name, text: String) -> Rc<Self> {
-        Rc::new(Self { binding: read_stored(name, &text), digest: digest(&text), text })
+        Rc::new(Self {
+            binding: read_stored(name, &text),
+            digest: digest(&text),
+            text,
+        })
     }
 
     /// The present document if it is valid, else the last one that a run saw.
     pub fn last_valid(name: &Name, present: Option<Rc<Self>>, memory: &Memory) -> Option<Rc<Self>> {
-        let remembered = memory.last_valid.iter().map(|text| Self::read(name, text.clone()));
-        present.into_iter().chain(remembered).find(|spec| spec.binding.is_ok())
+        let remembered = memory
+            .last_valid
+            .iter()
+            .map(|text| Self::read(name, text.clone()));
+        present
+            .into_iter()
+            .chain(remembered)
+            .find(|spec| spec.binding.is_ok())
     }
 }
 
@@ -131,7 +141,11 @@ pub struct Doubts {
 impl Doubts {
     /// Whether the binding could want one of the rules that would be given up. Of an invalid one, nothing is known yet.
     pub fn could_draw_objection(&self, spec: &Spec) -> bool {
-        self.rules.iter().any(|(group, rule)| spec.binding.as_ref().map_or(true, |binding| may_want(binding, group, rule)))
+        self.rules.iter().any(|(group, rule)| {
+            spec.binding
+                .as_ref()
+                .map_or(true, |binding| may_want(binding, group, rule))
+        })
     }
 }
 
@@ -171,9 +185,16 @@ impl<'a> std::ops::Deref for World<'a> {
 }
 
 pub fn plan(input: Input<'_>) -> Plan {
-    let world = World { input, view: View::new(input.snapshot) };
+    let world = World {
+        input,
+        view: View::new(input.snapshot),
+    };
     let mut plan = decide(&world, false);
-    if plan.bindings.values().any(|binding| binding.stance == Stance::Observe) {
+    if plan
+        .bindings
+        .values()
+        .any(|binding| binding.stance == Stance::Observe)
+    {
         plan.add_observed(decide(&world, true));
     }
     plan.doubts.needs = world.view.take_needs();
@@ -191,10 +212,17 @@ fn decide(world: &World<'_>, pretend: bool) -> Plan {
     access::plan(world, &intents, &mut plan);
 
     let doubts = &mut plan.doubts;
-    doubts.irreversible = !plan.releases.is_empty() || plan.steps.iter().any(|step| step.op.is_irreversible());
+    doubts.irreversible =
+        !plan.releases.is_empty() || plan.steps.iter().any(|step| step.op.is_irreversible());
     doubts.beyond_members = !plan.releases.is_empty()
-        || plan.steps.iter().any(|step| !step.op.only_follows_members())
-        || plan.bindings.values().any(|binding| binding.report.has_problems());
+        || plan
+            .steps
+            .iter()
+            .any(|step| !step.op.only_follows_members())
+        || plan
+            .bindings
+            .values()
+            .any(|binding| binding.report.has_problems());
     plan
 }
 
@@ -214,11 +242,22 @@ impl Plan {
 
     /// Observed bindings report what they would do, from a plan that is never applied.
     fn add_observed(&mut self, mut pretence: Self) {
-        for (name, binding) in self.bindings.iter_mut().filter(|(_, binding)| binding.stance == Stance::Observe) {
+        for (name, binding) in self
+            .bindings
+            .iter_mut()
+            .filter(|(_, binding)| binding.stance == Stance::Observe)
+        {
             binding.report = pretence.bindings.remove(name).unwrap_or_default().report;
-            binding.report.notes.push("it is only observed, so nothing is written".into());
-            binding.report.due =
-                pretence.steps.iter().filter(|step| step.bindings.contains(name)).filter_map(Step::change).collect();
+            binding
+                .report
+                .notes
+                .push("it is only observed, so nothing is written".into());
+            binding.report.due = pretence
+                .steps
+                .iter()
+                .filter(|step| step.bindings.contains(name))
+                .filter_map(Step::change)
+                .collect();
         }
         let (doubts, more) = (&mut self.doubts, pretence.doubts);
         doubts.rules.extend(more.rules);

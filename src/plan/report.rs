@@ -5,7 +5,9 @@ use std::fmt::Display;
 
 use crate::ids::{GroupKey, Resource, Target, Zone};
 use crate::state::HookWait;
-use crate::status::{Change, Held, Hold, Problem, Reason, RuleStatus, TargetStatus, Wait, WaitReason, ZoneState};
+use crate::status::{
+    Change, Held, Hold, Problem, Reason, RuleStatus, TargetStatus, Wait, WaitReason, ZoneState,
+};
 
 #[derive(Default)]
 pub struct Report {
@@ -46,11 +48,17 @@ impl Report {
 
     /// The message reads "SUBJECTS: PREDICATE".
     pub fn problem_of(&mut self, reason: Reason, subject: impl Display, predicate: String) {
-        self.problems.entry((reason, predicate)).or_default().insert(subject.to_string());
+        self.problems
+            .entry((reason, predicate))
+            .or_default()
+            .insert(subject.to_string());
     }
 
     pub fn wait(&mut self, reason: WaitReason, resource: &str, subject: impl Display) {
-        self.waits.entry((reason, resource.into())).or_default().insert(subject.to_string());
+        self.waits
+            .entry((reason, resource.into()))
+            .or_default()
+            .insert(subject.to_string());
     }
 
     pub fn hold(&mut self, resource: Resource, held: Held, reason: String) {
@@ -63,10 +71,15 @@ impl Report {
 
     pub fn problems(&self) -> Vec<Problem> {
         const MOST: usize = 100;
-        let problem = |((reason, text), subjects): (&(Reason, String), &BTreeSet<String>)| Problem {
-            reason: *reason,
-            message: if subjects.is_empty() { text.clone() } else { format!("{}: {text}", listed(subjects)) },
-        };
+        let problem =
+            |((reason, text), subjects): (&(Reason, String), &BTreeSet<String>)| Problem {
+                reason: *reason,
+                message: if subjects.is_empty() {
+                    text.clone()
+                } else {
+                    format!("{}: {text}", listed(subjects))
+                },
+            };
         self.problems.iter().take(MOST).map(problem).collect()
     }
 
@@ -78,21 +91,37 @@ impl Report {
                 WaitReason::LaunchHook => "at the launch hook until healthy",
                 WaitReason::TerminateHook => "at the terminate hook until drained",
                 WaitReason::RuleInUse => "kept for a target that is held or draining",
-                WaitReason::OtherBinding => "kept until another binding, which may want it, can be read",
+                WaitReason::OtherBinding => {
+                    "kept until another binding, which may want it, can be read"
+                }
                 WaitReason::Room => "registered once draining makes room under the quota",
                 WaitReason::NextRun => "left for the next run, because this one ran out of time",
                 WaitReason::Listener => "deleted once no listener uses it",
             };
-            Wait { reason: *reason, resource: resource.clone(), message: format!("{}: {what}", listed(subjects)) }
+            Wait {
+                reason: *reason,
+                resource: resource.clone(),
+                message: format!("{}: {what}", listed(subjects)),
+            }
         };
         self.waits.iter().map(wait).collect()
     }
 }
 
-pub fn listed<T: Display>(items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>) -> String {
+pub fn listed<T: Display>(
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+) -> String {
     const SHOWN: usize = 10;
     let items = items.into_iter();
     let more = items.len().saturating_sub(SHOWN);
-    let shown = items.take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    if more == 0 { shown } else { format!("{shown} and {more} more") }
+    let shown = items
+        .take(SHOWN)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
+    if more == 0 {
+        shown
+    } else {
+        format!("{shown} and {more} more")
+    }
 }

@@ -24,7 +24,10 @@ pub enum Stance {
 impl Stance {
     /// With `pretend`, an observed binding is taken as enforced.
     pub(super) fn of(input: Input<'_>, name: &Name, subject: &Subject, pretend: bool) -> Self {
-        let (binding, access) = (subject.last_valid_binding(), input.settings.parameters.access);
+        let (binding, access) = (
+            subject.last_valid_binding(),
+            input.settings.parameters.access,
+        );
         let paused = input.directives.pause(name).is_some();
         match &subject.spec {
             Some(spec) if spec.binding.is_err() => Self::Invalid,
@@ -32,7 +35,9 @@ impl Stance {
             Some(_) if is_only_observed(binding, access) && !pretend => Self::Observe,
             Some(_) => Self::Enforce,
             None => match Self::once_deleted(
-                subject.parting.or(binding.map(|binding| Parting::of(binding, input.now))),
+                subject
+                    .parting
+                    .or(binding.map(|binding| Parting::of(binding, input.now))),
                 access,
                 is_purging(input, name, subject),
             ) {
@@ -46,8 +51,14 @@ impl Stance {
     pub fn once_deleted(parting: Option<Parting>, access: Access, purging: bool) -> Self {
         match parting {
             _ if access == Access::ReadOnly => Self::Abandon,
-            Some(Parting { mode: Mode::Observe, .. }) => Self::Abandon,
-            Some(Parting { on_delete: OnDelete::Remove, .. }) => Self::Purge,
+            Some(Parting {
+                mode: Mode::Observe,
+                ..
+            }) => Self::Abandon,
+            Some(Parting {
+                on_delete: OnDelete::Remove,
+                ..
+            }) => Self::Purge,
             _ if purging => Self::Purge,
             _ => Self::Forget,
         }

@@ -28,15 +28,38 @@ pub struct Step {
 
 #[derive(Debug)]
 pub enum Op {
-    CreateGroup { group: Box<NewGroup>, tags: Tags },
-    SetHealthCheck { check: HealthCheck, grpc: bool },
+    CreateGroup {
+        group: Box<NewGroup>,
+        tags: Tags,
+    },
+    SetHealthCheck {
+        check: HealthCheck,
+        grpc: bool,
+    },
     SetAttributes(Tags),
     TagGroup(Tags),
-    Authorize { rule: Rule, description: String },
-    Register { target: Target, member: MemberId, placing: Placing },
-    Deregister { target: Target, zone: Option<Zone>, gone: bool },
-    Revoke { rule: Rule, id: RuleId },
-    UntagRule { rule: Rule, id: RuleId },
+    Authorize {
+        rule: Rule,
+        description: String,
+    },
+    Register {
+        target: Target,
+        member: MemberId,
+        placing: Placing,
+    },
+    Deregister {
+        target: Target,
+        zone: Option<Zone>,
+        gone: bool,
+    },
+    Revoke {
+        rule: Rule,
+        id: RuleId,
+    },
+    UntagRule {
+        rule: Rule,
+        id: RuleId,
+    },
     UntagGroup,
     DeleteGroup,
     CompleteHook(HookWait),
@@ -94,16 +117,33 @@ impl StepResult {
 }
 
 impl Step {
-    pub(super) fn new(binding: &Name, resource: Resource, scope: &Scope, op: Op, reason: impl Into<String>) -> Self {
+    pub(super) fn new(
+        binding: &Name,
+        resource: Resource,
+        scope: &Scope,
+        op: Op,
+        reason: impl Into<String>,
+    ) -> Self {
         let (bindings, scope, reason) = (vec![binding.clone()], scope.clone(), reason.into());
-        Self { bindings, resource, scope, op, reason, after: Vec::new(), then: None, repair: false }
+        Self {
+            bindings,
+            resource,
+            scope,
+            op,
+            reason,
+            after: Vec::new(),
+            then: None,
+            repair: false,
+        }
     }
 
     /// None for bookkeeping, which changes no target, rule or setting.
     pub fn change(&self) -> Option<Change> {
         let action = match self.op {
             Op::CreateGroup { .. } => Action::CreateTargetGroup,
-            Op::SetHealthCheck { .. } | Op::SetAttributes(_) | Op::TagGroup(_) => Action::ModifyTargetGroup,
+            Op::SetHealthCheck { .. } | Op::SetAttributes(_) | Op::TagGroup(_) => {
+                Action::ModifyTargetGroup
+            }
             Op::Authorize { .. } => Action::Authorize,
             Op::Register { .. } => Action::Register,
             Op::Deregister { .. } => Action::Deregister,
@@ -112,26 +152,44 @@ impl Step {
             Op::CompleteHook(_) => Action::CompleteLifecycleAction,
             Op::UntagRule { .. } | Op::UntagGroup | Op::Heartbeat(_) => return None,
         };
-        Some(Change { action, resource: self.resource.label().into(), subject: self.subject(), reason: self.reason.clone() })
+        Some(Change {
+            action,
+            resource: self.resource.label().into(),
+            subject: self.subject(),
+            reason: self.reason.clone(),
+        })
     }
 
     /// Whether this revokes a rule that counts against the same quota as the other's. IPv4 and IPv6 rules have one each.
     pub fn frees_room_for(&self, other: &Self) -> bool {
-        let (Op::Revoke { rule: old, .. }, Op::Authorize { rule: new, .. }) = (&self.op, &other.op) else { return false };
+        let (Op::Revoke { rule: old, .. }, Op::Authorize { rule: new, .. }) = (&self.op, &other.op)
+        else {
+            return false;
+        };
         self.resource == other.resource
             && old.direction == new.direction
-            && old.peer.family().zip(new.peer.family()).is_none_or(|(old, new)| old == new)
+            && old
+                .peer
+                .family()
+                .zip(new.peer.family())
+                .is_none_or(|(old, new)| old == new)
     }
 
     pub fn subject(&self) -> String {
         match &self.op {
-            Op::CreateGroup { .. } | Op::UntagGroup | Op::DeleteGroup => self.resource.label().into(),
+            Op::CreateGroup { .. } | Op::UntagGroup | Op::DeleteGroup => {
+                self.resource.label().into()
+            }
             Op::SetHealthCheck { .. } => "health check".into(),
             Op::SetAttributes(_) => "attributes".into(),
             Op::TagGroup(_) => "tags".into(),
-            Op::Authorize { rule, .. } | Op::Revoke { rule, .. } | Op::UntagRule { rule, .. } => rule.to_string(),
+            Op::Authorize { rule, .. } | Op::Revoke { rule, .. } | Op::UntagRule { rule, .. } => {
+                rule.to_string()
+            }
             Op::Register { target, .. } | Op::Deregister { target, .. } => target.to_string(),
-            Op::CompleteHook(wait) | Op::Heartbeat(wait) => format!("{} {}", wait.instance, wait.hook),
+            Op::CompleteHook(wait) | Op::Heartbeat(wait) => {
+                format!("{} {}", wait.instance, wait.hook)
+            }
         }
     }
 }
@@ -139,7 +197,9 @@ impl Step {
 impl Op {
     pub fn rule(&self) -> Option<&Rule> {
         match self {
-            Self::Authorize { rule, .. } | Self::Revoke { rule, .. } | Self::UntagRule { rule, .. } => Some(rule),
+            Self::Authorize { rule, .. }
+            | Self::Revoke { rule, .. }
+            | Self::UntagRule { rule, .. } => Some(rule),
             _ => None,
         }
     }
@@ -164,6 +224,9 @@ impl Op {
     }
 
     pub(super) fn only_follows_members(&self) -> bool {
-        matches!(self, Self::Register { .. } | Self::Deregister { gone: true, .. } | Self::Heartbeat(_))
+        matches!(
+            self,
+            Self::Register { .. } | Self::Deregister { gone: true, .. } | Self::Heartbeat(_)
+        )
     }
 }

@@ -72,7 +72,9 @@ impl Agenda {
             urgency: Urgency::Fresh,
             pending: BTreeMap::new(),
             // ELB takes about four registrations a second, so this many bindings use well under half of the time.
-            fitting: usize::try_from(given.as_millis() / 800).unwrap_or(usize::MAX).max(1),
+            fitting: usize::try_from(given.as_millis() / 800)
+                .unwrap_or(usize::MAX)
+                .max(1),
             limit: LARGEST_BATCH,
             current: (started, 0),
             last_took: None,
@@ -81,9 +83,17 @@ impl Agenda {
 
     pub fn add(&mut self, name: &Name, cause: &Cause, urgency: Urgency) {
         if name.fits_a_key() {
-            self.occasions.entry(name.clone()).or_default().cause.add(cause);
+            self.occasions
+                .entry(name.clone())
+                .or_default()
+                .cause
+                .add(cause);
             let known = self.pending.entry(name.clone()).or_insert(urgency);
-            *known = if *known == urgency { urgency } else { Urgency::Fresh };
+            *known = if *known == urgency {
+                urgency
+            } else {
+                Urgency::Fresh
+            };
         }
     }
 
@@ -94,16 +104,33 @@ impl Agenda {
                 for (name, cause) in bindings {
                     self.add(
                         name,
-                        &if cause.events.is_empty() { Cause::new("follow-up") } else { cause.clone() },
+                        &if cause.events.is_empty() {
+                            Cause::new("follow-up")
+                        } else {
+                            cause.clone()
+                        },
                         Urgency::Fresh,
                     );
                     self.occasions.entry(name.clone()).or_default().is_follow_up = true;
                 }
             }
-            Message::Rest { bindings, sweep, limit } => {
-                (self.is_sweep, self.limit) = (self.is_sweep || *sweep, self.limit.min(*limit).max(1));
+            Message::Rest {
+                bindings,
+                sweep,
+                limit,
+            } => {
+                (self.is_sweep, self.limit) =
+                    (self.is_sweep || *sweep, self.limit.min(*limit).max(1));
                 for (name, cause) in bindings {
-                    self.add(name, cause, if *sweep { Urgency::Routine } else { Urgency::Fresh });
+                    self.add(
+                        name,
+                        cause,
+                        if *sweep {
+                            Urgency::Routine
+                        } else {
+                            Urgency::Fresh
+                        },
+                    );
                 }
             }
             Message::Command { .. } => {}
@@ -153,23 +180,50 @@ impl Agenda {
         self.last_took = Some(now.since(self.current.0));
 
         let mut follow_ups = BTreeMap::new();
-        for name in set_aside.busy.into_iter().filter(|name| self.pending.remove(name).is_some()) {
-            let cause = self.occasions.get(&name).map(|occasion| occasion.cause.clone()).unwrap_or_default();
-            follow_ups.insert(name.clone(), FollowUp { delay: AFTER_A_TAKEN_LEASE, cause });
+        for name in set_aside
+            .busy
+            .into_iter()
+            .filter(|name| self.pending.remove(name).is_some())
+        {
+            let cause = self
+                .occasions
+                .get(&name)
+                .map(|occasion| occasion.cause.clone())
+                .unwrap_or_default();
+            follow_ups.insert(
+                name.clone(),
+                FollowUp {
+                    delay: AFTER_A_TAKEN_LEASE,
+                    cause,
+                },
+            );
             answer.deferred.push(name);
         }
-        self.pending.retain(|name, _| !set_aside.unknown.contains(name));
+        self.pending
+            .retain(|name, _| !set_aside.unknown.contains(name));
         for name in set_aside.slow {
-            self.pending.entry(name).and_modify(|urgency| *urgency = Urgency::SlowDns);
+            self.pending
+                .entry(name)
+                .and_modify(|urgency| *urgency = Urgency::SlowDns);
         }
 
-        let (asked, others): (Vec<_>, Vec<_>) = conclusions.into_iter().partition(|(name, _)| self.occasions.contains_key(name));
+        let (asked, others): (Vec<_>, Vec<_>) = conclusions
+            .into_iter()
+            .partition(|(name, _)| self.occasions.contains_key(name));
         for (name, conclusion) in asked.into_iter().chain(others) {
             if conclusion.cut_short && may_requeue {
                 self.pending.entry(name.clone()).or_insert(Urgency::Fresh);
             } else {
                 self.pending.remove(&name);
-                follow_ups.extend(conclusion.follow_up.map(|delay| (name.clone(), FollowUp { delay, cause: Cause::default() })));
+                follow_ups.extend(conclusion.follow_up.map(|delay| {
+                    (
+                        name.clone(),
+                        FollowUp {
+                            delay,
+                            cause: Cause::default(),
+                        },
+                    )
+                }));
             }
             answer.add(conclusion, self.occasions.contains_key(&name));
         }
@@ -179,15 +233,30 @@ impl Agenda {
     pub async fn queue_the_rest(self, store: &impl Store, answer: &mut Answer) -> Stored<()> {
         let rest: Vec<_> = self.pending.into_keys().collect();
         if !self.dry_run {
-            let cause =
-                |name: &Name| (name.clone(), self.occasions.get(name).map(|occasion| occasion.cause.clone()).unwrap_or_default());
+            let cause = |name: &Name| {
+                (
+                    name.clone(),
+                    self.occasions
+                        .get(name)
+                        .map(|occasion| occasion.cause.clone())
+                        .unwrap_or_default(),
+                )
+            };
             let message = |names: &[Name]| Message::Rest {
                 bindings: names.iter().map(cause).collect(),
                 sweep: self.is_sweep,
                 limit: self.limit,
             };
-            try_join_all(rest.chunks(MOST_PER_MESSAGE).map(|names| store.send(message(names).body(), Duration::ZERO))).await?;
-            answer.sweep = self.is_sweep.then_some(if rest.is_empty() { Sweep::Finished } else { Sweep::Continues });
+            try_join_all(
+                rest.chunks(MOST_PER_MESSAGE)
+                    .map(|names| store.send(message(names).body(), Duration::ZERO)),
+            )
+            .await?;
+            answer.sweep = self.is_sweep.then_some(if rest.is_empty() {
+                Sweep::Finished
+            } else {
+                Sweep::Continues
+            });
         }
         answer.deferred.extend(rest);
         Ok(())

@@ -43,16 +43,38 @@ pub enum Sweep {
 impl Answer {
     /// `failures` are the ids of the records that could not be read.
     pub(super) fn new(failures: Vec<String>) -> Self {
-        let batch_item_failures = failures.into_iter().map(|item_identifier| ItemFailure { item_identifier }).collect();
-        Self { batch_item_failures, ..Self::default() }
+        let batch_item_failures = failures
+            .into_iter()
+            .map(|item_identifier| ItemFailure { item_identifier })
+            .collect();
+        Self {
+            batch_item_failures,
+            ..Self::default()
+        }
     }
 
     /// A binding that only came along is listed if something changed in it.
-    pub(super) fn add(&mut self, Conclusion { mut status, mut changes, applied, .. }: Conclusion, asked: bool) {
+    pub(super) fn add(
+        &mut self,
+        Conclusion {
+            mut status,
+            mut changes,
+            applied,
+            ..
+        }: Conclusion,
+        asked: bool,
+    ) {
         self.applied_changes += if applied { changes.len() } else { 0 };
         // The lists of targets are for `lbsync status`; a sweep's would outgrow Lambda's limit on an answer.
-        status.target_groups.iter_mut().for_each(|group| group.targets = Vec::new());
-        match self.bindings.iter_mut().find(|outcome| outcome.status.name == status.name) {
+        status
+            .target_groups
+            .iter_mut()
+            .for_each(|group| group.targets = Vec::new());
+        match self
+            .bindings
+            .iter_mut()
+            .find(|outcome| outcome.status.name == status.name)
+        {
             Some(earlier) => {
                 changes.splice(..0, earlier.changes.drain(..).filter(|_| applied));
                 *earlier = Outcome { status, changes };
@@ -65,7 +87,14 @@ impl Answer {
     /// Shortens the lists until Lambda would take it. The history has every change.
     pub fn fit(&mut self) {
         let longest = |Outcome { status, changes }: &Outcome| {
-            [changes.len(), status.held.len(), status.rules.len(), status.due.len()].into_iter().max()
+            [
+                changes.len(),
+                status.held.len(),
+                status.rules.len(),
+                status.due.len(),
+            ]
+            .into_iter()
+            .max()
         };
         let mut most = self.bindings.iter().filter_map(longest).max().unwrap_or(0);
         while most > 0 && encode(self).len() > MOST_ANSWER_BYTES {

@@ -39,10 +39,18 @@ pub struct Batch<'a, C, S> {
 }
 
 impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
-    pub fn new(context: &'a mut Reconciler<C, S>, agenda: &'a Agenda, names: BTreeSet<Name>) -> Self {
+    pub fn new(
+        context: &'a mut Reconciler<C, S>,
+        agenda: &'a Agenda,
+        names: BTreeSet<Name>,
+    ) -> Self {
         let topology_is_fresh = agenda.urgency != Urgency::Members;
         Self {
-            snapshot: if topology_is_fresh { Snapshot::default() } else { std::mem::take(&mut context.topology) },
+            snapshot: if topology_is_fresh {
+                Snapshot::default()
+            } else {
+                std::mem::take(&mut context.topology)
+            },
             now: context.cloud.now(),
             context,
             agenda,
@@ -50,7 +58,10 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             ledgers: Ledgers::default(),
             written: None,
             directives: Directives::default(),
-            roster: Roster { active: names, ..Roster::default() },
+            roster: Roster {
+                active: names,
+                ..Roster::default()
+            },
             elsewhere: BTreeSet::new(),
             topology_is_fresh,
             catalog_is_fresh: false,
@@ -58,7 +69,15 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     pub fn input(&self) -> Input<'_> {
-        let Self { subjects, ledgers, directives, snapshot, elsewhere, now, .. } = self;
+        let Self {
+            subjects,
+            ledgers,
+            directives,
+            snapshot,
+            elsewhere,
+            now,
+            ..
+        } = self;
         Input {
             settings: &self.context.settings,
             now: *now,
@@ -94,10 +113,19 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         // An instance that has not been read would seem to concern every binding.
         for (id, names) in sharers.into_iter().filter(|_| unread.is_empty()) {
             self.roster.keep_together(&names);
-            elsewhere.extend(names.iter().any(|name| self.roster.set_aside.is_waiting(name)).then_some(id));
+            elsewhere.extend(
+                names
+                    .iter()
+                    .any(|name| self.roster.set_aside.is_waiting(name))
+                    .then_some(id),
+            );
             partners.extend(names);
         }
-        let reach = plan.bindings.iter().map(|(name, binding)| (name, &binding.route)).collect();
+        let reach = plan
+            .bindings
+            .iter()
+            .map(|(name, binding)| (name, &binding.route))
+            .collect();
         if self.enlist(&partners, &reach).await? {
             return Ok(true);
         }
@@ -106,7 +134,11 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         } else if !unread.is_empty() {
             self.observe(&unread).await;
         } else if !doubts.slow.is_empty() && !self.is_patient() {
-            self.roster.set_aside.slow.extend(self.context.catalog.with_sharers(&doubts.slow, &self.context.settings));
+            self.roster.set_aside.slow.extend(
+                self.context
+                    .catalog
+                    .with_sharers(&doubts.slow, &self.context.settings),
+            );
             self.dismiss();
         } else if doubts.beyond_members && !self.topology_is_fresh {
             self.context.topology = self.snapshot.take_topology();
@@ -122,18 +154,37 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     /// The bindings that may have each instance, and what must be read to tell.
-    fn bindings_of(&self, instances: &BTreeSet<(Scope, InstanceId)>) -> (Vec<(InstanceId, BTreeSet<Name>)>, Needs) {
-        let (Reconciler { catalog, settings, .. }, view) = (&*self.context, View::new(&self.snapshot));
+    fn bindings_of(
+        &self,
+        instances: &BTreeSet<(Scope, InstanceId)>,
+    ) -> (Vec<(InstanceId, BTreeSet<Name>)>, Needs) {
+        let (
+            Reconciler {
+                catalog, settings, ..
+            },
+            view,
+        ) = (&*self.context, View::new(&self.snapshot));
         let concerned = |(scope, id): &(Scope, InstanceId)| {
-            let names = catalog.concerned(&Things::instance_in(settings.place(scope), id), settings, &view);
+            let names = catalog.concerned(
+                &Things::instance_in(settings.place(scope), id),
+                settings,
+                &view,
+            );
             (id.clone(), names.into_iter().cloned().collect())
         };
         (instances.iter().map(concerned).collect(), view.take_needs())
     }
 
     /// Returns whether the roster or its leases changed.
-    async fn enlist(&mut self, partners: &BTreeSet<Name>, reach: &BTreeMap<&Name, &Route>) -> Stored<bool> {
-        let muster = self.roster.enlist(self.context, self.agenda, partners, reach).await?;
+    async fn enlist(
+        &mut self,
+        partners: &BTreeSet<Name>,
+        reach: &BTreeMap<&Name, &Route>,
+    ) -> Stored<bool> {
+        let muster = self
+            .roster
+            .enlist(self.context, self.agenda, partners, reach)
+            .await?;
         for lease in &muster.gained {
             // What was read before its lease was taken may have been overtaken by another invocation.
             match lease {
@@ -152,7 +203,8 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
 
     pub(super) fn dismiss(&mut self) {
         self.roster.dismiss();
-        self.subjects.retain(|name, subject| !subject.active || self.roster.active.contains(name));
+        self.subjects
+            .retain(|name, subject| !subject.active || self.roster.active.contains(name));
     }
 
     /// A binding stored a moment ago may want what is about to go, and its stream record may still be on its way.
@@ -160,9 +212,14 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
         self.context.catalog.load_all(&self.context.store).await?;
         self.catalog_is_fresh = true;
         let outdated = |(name, subject): (&Name, &Subject)| {
-            self.context.catalog.spec(name).map(|spec| &spec.text) != subject.spec.as_ref().map(|spec| &spec.text)
+            self.context.catalog.spec(name).map(|spec| &spec.text)
+                != subject.spec.as_ref().map(|spec| &spec.text)
         };
-        if self.subjects.iter().any(outdated) { self.load().await } else { Ok(()) }
+        if self.subjects.iter().any(outdated) {
+            self.load().await
+        } else {
+            Ok(())
+        }
     }
 
     fn is_patient(&self) -> bool {
@@ -170,12 +227,19 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     async fn observe(&mut self, needs: &Needs) {
-        let patience = if self.is_patient() { DNS_PATIENCE } else { DNS_HASTE };
-        self.snapshot.absorb(Box::pin(observe(&self.context.cloud, needs, patience)).await);
+        let patience = if self.is_patient() {
+            DNS_PATIENCE
+        } else {
+            DNS_HASTE
+        };
+        self.snapshot
+            .absorb(Box::pin(observe(&self.context.cloud, needs, patience)).await);
     }
 
     pub async fn explain(&mut self, name: &Name, member: &str) -> Stored<Option<Explanation>> {
-        let Some(plan) = self.lease_observe_and_plan().await? else { return Ok(None) };
+        let Some(plan) = self.lease_observe_and_plan().await? else {
+            return Ok(None);
+        };
         loop {
             let (explanation, needs) = explain(self.input(), &plan, name, member);
             if needs.is_empty() {
@@ -188,7 +252,10 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     pub async fn close(mut self) -> Stored<SetAside> {
         self.snapshot.forget_moving();
         self.context.topology.absorb(self.snapshot);
-        self.roster.leases.release_all(&self.context.store, self.agenda).await?;
+        self.roster
+            .leases
+            .release_all(&self.context.store, self.agenda)
+            .await?;
         Ok(self.roster.set_aside)
     }
 }

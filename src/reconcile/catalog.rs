@@ -32,22 +32,35 @@ impl Catalog {
         // The epoch is read first, so that a change made during the reading leaves the catalog marked stale.
         let epoch = store.read(ONLY).await?;
         let (mut texts, routes) = try_join!(store.specs(None), store.read_all())?;
-        for name in self.specs.keys().chain(texts.keys()).cloned().collect::<BTreeSet<_>>() {
+        for name in self
+            .specs
+            .keys()
+            .chain(texts.keys())
+            .cloned()
+            .collect::<BTreeSet<_>>()
+        {
             self.set_spec(&name, texts.remove(&name));
         }
-        (self.loaded, self.epoch, self.routes, self.by_group) = (true, epoch, routes, OnceCell::new());
+        (self.loaded, self.epoch, self.routes, self.by_group) =
+            (true, epoch, routes, OnceCell::new());
         Ok(())
     }
 
     /// Catches up with the stored epoch. It reads only the `changed` documents, and those that other invocations saw change.
-    pub async fn catch_up(&mut self, store: &impl Store, epoch: Option<Epoch>, mut changed: BTreeSet<Name>) -> Stored<()> {
+    pub async fn catch_up(
+        &mut self,
+        store: &impl Store,
+        epoch: Option<Epoch>,
+        mut changed: BTreeSet<Name>,
+    ) -> Stored<()> {
         if !self.loaded || epoch.is_none() {
             return self.load_all(store).await;
         }
         if epoch != self.epoch {
             (self.routes, self.by_group) = (store.read_all().await?, OnceCell::new());
             let differs = |name: &&Name| {
-                self.specs.get(*name).map(|spec| spec.digest) != self.routes.get(*name).and_then(|route| route.digest)
+                self.specs.get(*name).map(|spec| spec.digest)
+                    != self.routes.get(*name).and_then(|route| route.digest)
             };
             changed.extend(self.names().into_iter().filter(differs).cloned());
         }
@@ -115,32 +128,59 @@ impl Catalog {
         self.specs.iter().map(|(name, spec)| (name, &**spec))
     }
 
-    pub fn concerned(&self, things: &Things, settings: &Settings, view: &View<'_>) -> BTreeSet<&Name> {
-        let by_group = things.target_groups.iter().flat_map(|key| self.users_of(key, settings));
-        let by_route = self.routes.iter().filter(|(_, route)| touches(things, route)).map(|(name, _)| name);
-        let is_interested =
-            |spec: &Spec| spec.binding.as_ref().is_ok_and(|binding| may_interest(things, binding, settings, view));
-        let by_document = self.specs().filter(|(_, spec)| is_interested(spec)).map(|(name, _)| name);
+    pub fn concerned(
+        &self,
+        things: &Things,
+        settings: &Settings,
+        view: &View<'_>,
+    ) -> BTreeSet<&Name> {
+        let by_group = things
+            .target_groups
+            .iter()
+            .flat_map(|key| self.users_of(key, settings));
+        let by_route = self
+            .routes
+            .iter()
+            .filter(|(_, route)| touches(things, route))
+            .map(|(name, _)| name);
+        let is_interested = |spec: &Spec| {
+            spec.binding
+                .as_ref()
+                .is_ok_and(|binding| may_interest(things, binding, settings, view))
+        };
+        let by_document = self
+            .specs()
+            .filter(|(_, spec)| is_interested(spec))
+            .map(|(name, _)| name);
         by_group.chain(by_route).chain(by_document).collect()
     }
 
     /// What a binding names or has been to, as far as is known before anything is read.
     pub fn resources(&self, name: &Name, settings: &Settings) -> BTreeSet<Resource> {
-        let binding = self.specs.get(name).and_then(|spec| spec.binding.as_ref().ok());
+        let binding = self
+            .specs
+            .get(name)
+            .and_then(|spec| spec.binding.as_ref().ok());
         let groups = binding
             .iter()
             .flat_map(|binding| binding.target_groups())
             .map(|entry| Resource::TargetGroup(settings.group_key(entry)));
-        let listed =
-            binding.iter().flat_map(|binding| &binding.security_groups).map(|listed| Resource::SecurityGroup(listed.id.clone()));
-        groups.chain(listed).chain(self.routes.get(name).into_iter().flat_map(Route::resources)).collect()
+        let listed = binding
+            .iter()
+            .flat_map(|binding| &binding.security_groups)
+            .map(|listed| Resource::SecurityGroup(listed.id.clone()));
+        groups
+            .chain(listed)
+            .chain(self.routes.get(name).into_iter().flat_map(Route::resources))
+            .collect()
     }
 
     fn users_of(&self, key: &GroupKey, settings: &Settings) -> &[Name] {
         let index = self.by_group.get_or_init(|| {
             let mut index = BTreeMap::<_, Vec<_>>::new();
             for name in self.names() {
-                self.groups(name, settings).for_each(|key| index.entry(key).or_default().push(name.clone()));
+                self.groups(name, settings)
+                    .for_each(|key| index.entry(key).or_default().push(name.clone()));
             }
             index
         });
@@ -150,15 +190,28 @@ impl Catalog {
     fn groups(&self, name: &Name, settings: &Settings) -> impl Iterator<Item = GroupKey> + use<> {
         self.resources(name, settings)
             .into_iter()
-            .filter_map(|resource| if let Resource::TargetGroup(key) = resource { Some(key) } else { None })
+            .filter_map(|resource| {
+                if let Resource::TargetGroup(key) = resource {
+                    Some(key)
+                } else {
+                    None
+                }
+            })
     }
 
     /// The bindings, and all that share a target group with any of them. These are always planned together.
-    pub fn with_sharers<'a>(&self, names: impl IntoIterator<Item = &'a Name>, settings: &Settings) -> BTreeSet<Name> {
+    pub fn with_sharers<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+        settings: &Settings,
+    ) -> BTreeSet<Name> {
         let (mut all, mut visited) = (BTreeSet::new(), BTreeSet::new());
         let mut pending: Vec<_> = names.into_iter().cloned().collect();
         while let Some(name) = pending.pop() {
-            for key in self.groups(&name, settings).filter(|key| visited.insert(key.clone())) {
+            for key in self
+                .groups(&name, settings)
+                .filter(|key| visited.insert(key.clone()))
+            {
                 pending.extend_from_slice(self.users_of(&key, settings));
             }
             all.insert(name);

@@ -24,9 +24,19 @@ pub struct FollowUp {
 }
 
 /// Ends the chains that this message carried. It comes before any look, so a later trigger never counts on a look that is past.
-pub async fn arrive<'a>(store: &impl Store, names: impl Iterator<Item = &'a Name> + Clone, token: u64) -> Stored<()> {
-    let carried = store.read_named::<Chain>(names).await?.into_iter().filter(|(_, chain)| chain.token == token);
-    try_join_all(carried.map(async |(name, _)| store.delete(&Chain::key(&name)).await)).await.map(drop)
+pub async fn arrive<'a>(
+    store: &impl Store,
+    names: impl Iterator<Item = &'a Name> + Clone,
+    token: u64,
+) -> Stored<()> {
+    let carried = store
+        .read_named::<Chain>(names)
+        .await?
+        .into_iter()
+        .filter(|(_, chain)| chain.token == token);
+    try_join_all(carried.map(async |(name, _)| store.delete(&Chain::key(&name)).await))
+        .await
+        .map(drop)
 }
 
 /// Sends those that are due sooner than the one on its way.
@@ -39,18 +49,39 @@ pub async fn schedule(
     let on_the_way = store.read_named::<Chain>(wanted.keys()).await?;
     let mut by_delay = BTreeMap::<_, Vec<_>>::new();
     for (name, follow_up) in &wanted {
-        let delay = Duration::from_secs(follow_up.delay.as_secs()).clamp(Duration::from_secs(1), LONGEST_DELAY);
-        let live = on_the_way.get(name).filter(|chain| now < chain.due + GRACE && !arrived.contains(&chain.token));
+        let delay = Duration::from_secs(follow_up.delay.as_secs())
+            .clamp(Duration::from_secs(1), LONGEST_DELAY);
+        let live = on_the_way
+            .get(name)
+            .filter(|chain| now < chain.due + GRACE && !arrived.contains(&chain.token));
         if live.is_none_or(|chain| now + delay < chain.due) {
-            by_delay.entry(delay).or_default().push((name.clone(), follow_up.cause.clone()));
+            by_delay
+                .entry(delay)
+                .or_default()
+                .push((name.clone(), follow_up.cause.clone()));
         }
     }
-    let messages =
-        by_delay.iter().flat_map(|(delay, bindings)| bindings.chunks(MOST_PER_MESSAGE).map(|bindings| (*delay, bindings)));
+    let messages = by_delay.iter().flat_map(|(delay, bindings)| {
+        bindings
+            .chunks(MOST_PER_MESSAGE)
+            .map(|bindings| (*delay, bindings))
+    });
     let send = async |(delay, bindings): (Duration, &[(Name, Cause)])| {
         // Sent before it is recorded: a crash in between costs a second chain for one round, not a lost one.
-        let chain = Chain { due: now + delay, token: fastrand::u64(..1 << 53) };
-        store.send(Message::FollowUp { bindings: bindings.iter().cloned().collect(), token: chain.token }.body(), delay).await?;
+        let chain = Chain {
+            due: now + delay,
+            token: fastrand::u64(..1 << 53),
+        };
+        store
+            .send(
+                Message::FollowUp {
+                    bindings: bindings.iter().cloned().collect(),
+                    token: chain.token,
+                }
+                .body(),
+                delay,
+            )
+            .await?;
         try_join_all(bindings.iter().map(|(name, _)| store.write(name, &chain))).await
     };
     try_join_all(messages.map(send)).await.map(drop)

@@ -42,35 +42,64 @@ impl Leases {
         wanted: BTreeSet<Leased>,
         now: Timestamp,
     ) -> Stored<Vec<Leased>> {
-        let new: Vec<_> = wanted.into_iter().filter(|lease| !self.held.contains(lease) && !self.taken.contains(lease)).collect();
+        let new: Vec<_> = wanted
+            .into_iter()
+            .filter(|lease| !self.held.contains(lease) && !self.taken.contains(lease))
+            .collect();
         let attempt = async |lease: &Leased| {
-            if agenda.dry_run { Ok(true) } else { store.try_lease(&lease.name(), agenda.holder, now, agenda.deadline).await }
+            if agenda.dry_run {
+                Ok(true)
+            } else {
+                store
+                    .try_lease(&lease.name(), agenda.holder, now, agenda.deadline)
+                    .await
+            }
         };
         let results = join_all(new.iter().map(attempt)).await;
         for (lease, result) in new.iter().zip(&results) {
             // After an error the lease may be ours, so it is released with the others.
-            let set = if matches!(result, Ok(false)) { &mut self.taken } else { &mut self.held };
+            let set = if matches!(result, Ok(false)) {
+                &mut self.taken
+            } else {
+                &mut self.held
+            };
             set.insert(lease.clone());
         }
-        results.into_iter().try_for_each(|result| result.map(drop))?;
-        Ok(new.into_iter().filter(|lease| self.held.contains(lease)).collect())
+        results
+            .into_iter()
+            .try_for_each(|result| result.map(drop))?;
+        Ok(new
+            .into_iter()
+            .filter(|lease| self.held.contains(lease))
+            .collect())
     }
 
     pub fn target_groups(&self) -> impl Iterator<Item = &GroupKey> {
-        self.held
-            .iter()
-            .filter_map(|lease| if let Leased::Resource(Resource::TargetGroup(key)) = lease { Some(key) } else { None })
+        self.held.iter().filter_map(|lease| {
+            if let Leased::Resource(Resource::TargetGroup(key)) = lease {
+                Some(key)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn security_groups(&self) -> impl Iterator<Item = &SecurityGroupId> {
-        self.held
-            .iter()
-            .filter_map(|lease| if let Leased::Resource(Resource::SecurityGroup(id)) = lease { Some(id) } else { None })
+        self.held.iter().filter_map(|lease| {
+            if let Leased::Resource(Resource::SecurityGroup(id)) = lease {
+                Some(id)
+            } else {
+                None
+            }
+        })
     }
 
     pub async fn release_all(&self, store: &impl Store, agenda: &Agenda) -> Stored<()> {
-        let releases =
-            self.held.iter().filter(|_| !agenda.dry_run).map(async |lease| store.release(&lease.name(), agenda.holder).await);
+        let releases = self
+            .held
+            .iter()
+            .filter(|_| !agenda.dry_run)
+            .map(async |lease| store.release(&lease.name(), agenda.holder).await);
         join_all(releases).await.into_iter().collect()
     }
 }

@@ -60,16 +60,27 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
     /// Fails only if the tables or the queue do. The process must end by the deadline, when its leases lapse.
     pub async fn handle(&mut self, request: Request, deadline: Timestamp) -> Stored<Answer> {
         let mut answer = Answer::new(request.failures);
-        let (dry, real): (Vec<_>, Vec<_>) = request.triggers.into_iter().partition(|trigger| trigger.dry_run);
+        let (dry, real): (Vec<_>, Vec<_>) = request
+            .triggers
+            .into_iter()
+            .partition(|trigger| trigger.dry_run);
         let started = self.cloud.now();
-        for triggers in [real, dry].into_iter().filter(|triggers| !triggers.is_empty()) {
+        for triggers in [real, dry]
+            .into_iter()
+            .filter(|triggers| !triggers.is_empty())
+        {
             let agenda = Agenda::new(started, deadline, triggers[0].dry_run);
             self.work_through(&triggers, agenda, &mut answer).await?;
         }
         Ok(answer)
     }
 
-    async fn work_through(&mut self, triggers: &[Trigger], mut agenda: Agenda, answer: &mut Answer) -> Stored<()> {
+    async fn work_through(
+        &mut self,
+        triggers: &[Trigger],
+        mut agenda: Agenda,
+        answer: &mut Answer,
+    ) -> Stored<()> {
         self.cloud.stop_at(agenda.cutoff);
         if self.cloud.now() > self.topology_since + TOPOLOGY_KEPT {
             (self.topology, self.topology_since) = (Snapshot::default(), self.cloud.now());
@@ -82,14 +93,20 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
             let (conclusions, set_aside) = (conclusions?, set_aside?);
             let follow_ups = agenda.finish_batch(conclusions, set_aside, self.cloud.now(), answer);
             if !agenda.dry_run {
-                follow_up::schedule(&self.store, follow_ups, &agenda.arrived, self.cloud.now()).await?;
+                follow_up::schedule(&self.store, follow_ups, &agenda.arrived, self.cloud.now())
+                    .await?;
             }
         }
         agenda.queue_the_rest(&self.store, answer).await
     }
 
     /// Why a member is in or out, from a dry run of its binding.
-    pub async fn explain(&mut self, name: &Name, member: &str, deadline: Timestamp) -> Stored<Option<Explanation>> {
+    pub async fn explain(
+        &mut self,
+        name: &Name,
+        member: &str,
+        deadline: Timestamp,
+    ) -> Stored<Option<Explanation>> {
         let agenda = Agenda::new(self.cloud.now(), deadline, true);
         self.catalog.load_all(&self.store).await?;
         Box::pin(Batch::new(self, &agenda, [name.clone()].into()).explain(name, member)).await
@@ -98,7 +115,9 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
 
 impl<C: Cloud, S: Store> Batch<'_, C, S> {
     async fn reconcile(&mut self) -> Stored<BTreeMap<Name, Conclusion>> {
-        let Some(plan) = self.lease_observe_and_plan().await? else { return Ok(BTreeMap::new()) };
+        let Some(plan) = self.lease_observe_and_plan().await? else {
+            return Ok(BTreeMap::new());
+        };
         if self.agenda.dry_run {
             return Ok(settle(self.input(), plan, None, &self.agenda.occasions).conclusions);
         }

@@ -49,7 +49,13 @@ impl Roster {
     /// Adds the partners and all who share a target group, and leases what each needs. `reach` is where their plans go.
     pub async fn enlist(
         &mut self,
-        Reconciler { catalog, settings, store, cloud, .. }: &Reconciler<impl Cloud, impl Store>,
+        Reconciler {
+            catalog,
+            settings,
+            store,
+            cloud,
+            ..
+        }: &Reconciler<impl Cloud, impl Store>,
         agenda: &Agenda,
         partners: &BTreeSet<Name>,
         reach: &BTreeMap<&Name, &Route>,
@@ -57,16 +63,35 @@ impl Roster {
         let mut joining = catalog.with_sharers(self.active.iter().chain(partners), settings);
         joining.retain(|name| !self.set_aside.contains(name));
         let needed = |name: &Name| {
-            let planned = reach.get(name).into_iter().flat_map(|route| route.resources());
+            let planned = reach
+                .get(name)
+                .into_iter()
+                .flat_map(|route| route.resources());
             let resources = catalog.resources(name, settings).into_iter().chain(planned);
-            resources.map(Leased::Resource).chain([Leased::Binding(name.clone())]).collect::<Vec<_>>()
+            resources
+                .map(Leased::Resource)
+                .chain([Leased::Binding(name.clone())])
+                .collect::<Vec<_>>()
         };
         let needs: BTreeMap<_, _> = joining.iter().map(|name| (name, needed(name))).collect();
-        let gained = self.leases.try_all(store, agenda, needs.values().flatten().cloned().collect(), cloud.now()).await?;
-        let blocked = needs.iter().filter(|(_, leases)| leases.iter().any(|lease| self.leases.taken.contains(lease)));
+        let gained = self
+            .leases
+            .try_all(
+                store,
+                agenda,
+                needs.values().flatten().cloned().collect(),
+                cloud.now(),
+            )
+            .await?;
+        let blocked = needs
+            .iter()
+            .filter(|(_, leases)| leases.iter().any(|lease| self.leases.taken.contains(lease)));
 
         // Whoever shares a target group with a binding that was set aside must wait with it.
-        let busy = catalog.with_sharers(blocked.map(|(name, _)| *name).chain(&self.set_aside.busy), settings);
+        let busy = catalog.with_sharers(
+            blocked.map(|(name, _)| *name).chain(&self.set_aside.busy),
+            settings,
+        );
         let slow = catalog.with_sharers(&self.set_aside.slow, settings);
         let more_wait = busy != self.set_aside.busy || slow != self.set_aside.slow;
         (self.set_aside.busy, self.set_aside.slow) = (busy, slow);

@@ -23,24 +23,47 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
     pub(super) async fn route(&mut self, triggers: &[Trigger], agenda: &mut Agenda) -> Stored<()> {
         let events: Vec<_> = triggers
             .iter()
-            .filter_map(|trigger| if let Concern::Things(things) = &trigger.concern { Some(things) } else { None })
+            .filter_map(|trigger| {
+                if let Concern::Things(things) = &trigger.concern {
+                    Some(things)
+                } else {
+                    None
+                }
+            })
             .collect();
         if agenda.dry_run {
             agenda.unstored_partings = partings(triggers, self.cloud.now());
         }
         let mut seen = Snapshot::default();
-        if triggers.iter().all(|trigger| matches!(trigger.concern, Concern::Things(_) | Concern::Queued(_) | Concern::Stored(..)))
-        {
+        if triggers.iter().all(|trigger| {
+            matches!(
+                trigger.concern,
+                Concern::Things(_) | Concern::Queued(_) | Concern::Stored(..)
+            )
+        }) {
             // The cached catalog is most likely good, so the instances are looked up while that is checked.
             let needs = self.needs(&events, &seen);
-            let (noted, epoch, looked_up) =
-                join!(self.note(triggers, agenda), self.store.read(ONLY), observe(&self.cloud, &needs, Duration::ZERO));
+            let (noted, epoch, looked_up) = join!(
+                self.note(triggers, agenda),
+                self.store.read(ONLY),
+                observe(&self.cloud, &needs, Duration::ZERO)
+            );
             seen = looked_up;
             noted?;
-            let stored = triggers
-                .iter()
-                .filter_map(|trigger| if let Concern::Stored(name, _) = &trigger.concern { Some(name) } else { None });
-            self.catalog.catch_up(&self.store, epoch?, stored.filter(|name| name.fits_a_key()).cloned().collect()).await?;
+            let stored = triggers.iter().filter_map(|trigger| {
+                if let Concern::Stored(name, _) = &trigger.concern {
+                    Some(name)
+                } else {
+                    None
+                }
+            });
+            self.catalog
+                .catch_up(
+                    &self.store,
+                    epoch?,
+                    stored.filter(|name| name.fits_a_key()).cloned().collect(),
+                )
+                .await?;
         } else {
             self.note(triggers, agenda).await?;
             self.catalog.load_all(&self.store).await?;
@@ -57,12 +80,19 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
                     }
                 }
                 Concern::Named(names) => {
-                    names.iter().filter(|name| known.contains(name)).for_each(|name| agenda.add(name, cause, Urgency::Fresh));
+                    names
+                        .iter()
+                        .filter(|name| known.contains(name))
+                        .for_each(|name| agenda.add(name, cause, Urgency::Fresh));
                 }
                 Concern::Stored(name, _) => agenda.add(name, cause, Urgency::Fresh),
                 Concern::Queued(message) => agenda.resume(message),
                 Concern::Things(things) => {
-                    let urgency = if things.only_members() { Urgency::Members } else { Urgency::Fresh };
+                    let urgency = if things.only_members() {
+                        Urgency::Members
+                    } else {
+                        Urgency::Fresh
+                    };
                     for name in self.catalog.concerned(things, &self.settings, &view) {
                         agenda.add(name, cause, urgency);
                     }
@@ -87,19 +117,30 @@ impl<C: Cloud, S: Store> Reconciler<C, S> {
         }
         let now = self.cloud.now();
         let notes = triggers.iter().map(async |trigger| match &trigger.concern {
-            Concern::Things(things) if let Some(warning) = spot_warning(things, now) => self.store.direct(&warning).await,
+            Concern::Things(things) if let Some(warning) = spot_warning(things, now) => {
+                self.store.direct(&warning).await
+            }
             Concern::Queued(Message::FollowUp { bindings, token }) => {
                 follow_up::arrive(&self.store, bindings.keys(), *token).await
             }
             Concern::Sweep => self.store.drop_expired_directives(now).await,
             _ => Ok(()),
         });
-        let partings = partings(triggers, now).into_iter().map(async |(name, parting)| {
-            // A late record may be about an earlier binding of this name.
-            let is_news =
-                self.store.read::<Parting>(&name).await?.is_none_or(|stored| stored.noted.seconds() <= parting.noted.seconds());
-            if is_news { self.store.write(&name, &parting).await } else { Ok(()) }
-        });
+        let partings = partings(triggers, now)
+            .into_iter()
+            .map(async |(name, parting)| {
+                // A late record may be about an earlier binding of this name.
+                let is_news = self
+                    .store
+                    .read::<Parting>(&name)
+                    .await?
+                    .is_none_or(|stored| stored.noted.seconds() <= parting.noted.seconds());
+                if is_news {
+                    self.store.write(&name, &parting).await
+                } else {
+                    Ok(())
+                }
+            });
         try_join!(try_join_all(notes), try_join_all(partings)).map(drop)
     }
 }
@@ -114,7 +155,10 @@ fn partings(triggers: &[Trigger], now: Timestamp) -> BTreeMap<Name, Parting> {
     }
     let parting = |(name, removal): (&Name, Option<&Removal>)| {
         let binding = read_stored(name, &removal?.last_document).ok()?;
-        Some((name.clone(), Parting::of(&binding, removal?.time.unwrap_or(now))))
+        Some((
+            name.clone(),
+            Parting::of(&binding, removal?.time.unwrap_or(now)),
+        ))
     };
     last_records.into_iter().filter_map(parting).collect()
 }

@@ -20,8 +20,13 @@ pub enum Goal {
 
 impl Stage {
     pub fn shortfall(&self, goal: Goal) -> Option<String> {
-        let lacking = self.missing().or_else(|| self.waiting_hook(goal)).or_else(|| self.surplus_target(goal));
-        lacking.or_else(|| self.surplus_rule().filter(|_| goal >= Goal::Exact)).or_else(|| self.leftover_item(goal))
+        let lacking = self
+            .missing()
+            .or_else(|| self.waiting_hook(goal))
+            .or_else(|| self.surplus_target(goal));
+        lacking
+            .or_else(|| self.surplus_rule().filter(|_| goal >= Goal::Exact))
+            .or_else(|| self.leftover_item(goal))
     }
 
     fn missing(&self) -> Option<String> {
@@ -41,18 +46,26 @@ impl Stage {
 
     fn waiting_hook(&self, goal: Goal) -> Option<String> {
         let world = &self.world;
-        let stuck = world.machines.iter().filter(|machine| machine.runs()).find(|machine| {
-            let mut documents = every_binding().filter_map(|binding| world.enforced(binding));
-            let healthy = |place: &Place| GROUPS[place.0].source.is_none() || world.health(place) == Some(Health::Healthy);
-            let due = match world.lifecycle(&machine.id) {
-                Some("Terminating:Wait") => true,
-                Some("Pending:Wait") if goal == Goal::Exact => {
-                    world.wanted_targets().iter().filter(|place| machine.is_behind(&place.1)).all(healthy)
-                }
-                _ => false,
-            };
-            due && documents.any(|document| document.hooks && document.selects(world, machine))
-        });
+        let stuck = world
+            .machines
+            .iter()
+            .filter(|machine| machine.runs())
+            .find(|machine| {
+                let mut documents = every_binding().filter_map(|binding| world.enforced(binding));
+                let healthy = |place: &Place| {
+                    GROUPS[place.0].source.is_none() || world.health(place) == Some(Health::Healthy)
+                };
+                let due = match world.lifecycle(&machine.id) {
+                    Some("Terminating:Wait") => true,
+                    Some("Pending:Wait") if goal == Goal::Exact => world
+                        .wanted_targets()
+                        .iter()
+                        .filter(|place| machine.is_behind(&place.1))
+                        .all(healthy),
+                    _ => false,
+                };
+                due && documents.any(|document| document.hooks && document.selects(world, machine))
+            });
         stuck.map(|machine| format!("{} still waits at its hook", machine.id))
     }
 
@@ -60,27 +73,49 @@ impl Stage {
         let (world, wanted) = (&self.world, self.world.wanted_targets());
         let is_due = |place: &&Place| {
             let deed = self.deeds.targets.get(*place).filter(|deed| deed.owned);
-            let mut entries = every_binding().filter_map(|binding| world.enforced(binding)?.attachment(place.0));
+            let mut entries =
+                every_binding().filter_map(|binding| world.enforced(binding)?.attachment(place.0));
             let gone = |(binding, member): &(usize, Member)| {
-                *member == Member::Machine && world.enforced(*binding).is_some() && world.is_gone(*binding, &place.1, *member)
+                *member == Member::Machine
+                    && world.enforced(*binding).is_some()
+                    && world.is_gone(*binding, &place.1, *member)
             };
             match goal {
-                Goal::AsLeft => deed.is_some_and(|deed| !deed.claims.is_empty() && deed.claims.iter().all(gone)),
+                Goal::AsLeft => {
+                    deed.is_some_and(|deed| !deed.claims.is_empty() && deed.claims.iter().all(gone))
+                }
                 Goal::Exact | Goal::Empty => deed.is_some() || entries.any(|entry| entry.exclusive),
             }
         };
-        let surplus = world.targets.keys().filter(|place| !wanted.contains(place)).find(is_due);
+        let surplus = world
+            .targets
+            .keys()
+            .filter(|place| !wanted.contains(place))
+            .find(is_due);
         surplus.map(|place| format!("{} is left behind", named(place)))
     }
 
     fn surplus_rule(&self) -> Option<String> {
-        let wanted: Vec<_> = every_binding().flat_map(|binding| self.world.rules_of(binding)).collect();
-        self.world.rules.iter().enumerate().find_map(|(group, rules)| {
-            let tagged = rules.iter().filter(|(_, live)| live.owner.as_deref() == Some(OWNER));
-            let mut owned = tagged.filter(|(_, live)| !self.deeds.abandoned_rules.contains(&live.id));
-            let (rule, _) = owned.find(|(rule, _)| !wanted.contains(&(group, (*rule).clone())))?;
-            Some(format!("{rule} in {} is left behind", SECURITY_GROUPS[group]))
-        })
+        let wanted: Vec<_> = every_binding()
+            .flat_map(|binding| self.world.rules_of(binding))
+            .collect();
+        self.world
+            .rules
+            .iter()
+            .enumerate()
+            .find_map(|(group, rules)| {
+                let tagged = rules
+                    .iter()
+                    .filter(|(_, live)| live.owner.as_deref() == Some(OWNER));
+                let mut owned =
+                    tagged.filter(|(_, live)| !self.deeds.abandoned_rules.contains(&live.id));
+                let (rule, _) =
+                    owned.find(|(rule, _)| !wanted.contains(&(group, (*rule).clone())))?;
+                Some(format!(
+                    "{rule} in {} is left behind",
+                    SECURITY_GROUPS[group]
+                ))
+            })
     }
 
     fn leftover_item(&self, goal: Goal) -> Option<String> {

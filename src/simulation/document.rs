@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::faults::{chance, pick};
 use super::world::{
-    BALANCER_GROUP, DNS_NAMES, GROUPS, LAUNCH_HOOK, ROLES, SCALING_GROUPS, SECURITY_GROUPS, TERMINATE_HOOK, some_addresses,
+    BALANCER_GROUP, DNS_NAMES, GROUPS, LAUNCH_HOOK, ROLES, SCALING_GROUPS, SECURITY_GROUPS,
+    TERMINATE_HOOK, some_addresses,
 };
 
 #[derive(Clone, PartialEq)]
@@ -75,7 +76,12 @@ impl Members {
 impl Attachment {
     fn random() -> Self {
         let group = pick(&[0, 0, 0, 1, 1, 2]);
-        Self { group, port: pick(&[80, 80, 80, 8080]), exclusive: chance(12), open_ports: chance(55) }
+        Self {
+            group,
+            port: pick(&[80, 80, 80, 8080]),
+            exclusive: chance(12),
+            open_ports: chance(55),
+        }
     }
 }
 
@@ -101,7 +107,9 @@ impl Document {
     }
 
     pub fn edited(&self) -> Self {
-        self.clone().with_new_field(pick(&[0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9])).made_valid()
+        self.clone()
+            .with_new_field(pick(&[0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9]))
+            .made_valid()
     }
 
     fn with_new_field(mut self, field: u8) -> Self {
@@ -114,8 +122,14 @@ impl Document {
             5 => self.hooks = !self.hooks,
             6 => self.observes = !self.observes,
             7 => self.removes = !self.removes,
-            8 => self.attachments.iter_mut().for_each(|entry| entry.port = pick(&[80, 8080])),
-            _ => self.attachments.iter_mut().for_each(|entry| entry.open_ports = !entry.open_ports),
+            8 => self
+                .attachments
+                .iter_mut()
+                .for_each(|entry| entry.port = pick(&[80, 8080])),
+            _ => self
+                .attachments
+                .iter_mut()
+                .for_each(|entry| entry.open_ports = !entry.open_ports),
         }
         self
     }
@@ -125,7 +139,10 @@ impl Document {
         if self.attachments.is_empty() && self.ingress.is_empty() {
             self.ingress.push(pick(&INGRESS));
         }
-        let has_instances = self.members.iter().any(|members| matches!(members, Members::Role(_) | Members::ScalingGroup(_)));
+        let has_instances = self
+            .members
+            .iter()
+            .any(|members| matches!(members, Members::Role(_) | Members::ScalingGroup(_)));
         if !has_instances {
             self.hooks = false;
             if !self.members.is_empty() {
@@ -150,7 +167,9 @@ impl Document {
         };
         let ingress = |entry: &Ingress| match *entry {
             Ingress::From(port, peer) => json!({"protocol": "tcp", "ports": port, "from": [peer]}),
-            Ingress::FromRole(port, role) => json!({"protocol": "tcp", "ports": port, "from": [Members::Role(role).json()]}),
+            Ingress::FromRole(port, role) => {
+                json!({"protocol": "tcp", "ports": port, "from": [Members::Role(role).json()]})
+            }
         };
         let mut document = json!({
             "name": name,
@@ -169,7 +188,8 @@ impl Document {
             document["securityGroups"] = json!([SECURITY_GROUPS[group]]);
         }
         if self.hooks {
-            document["lifecycleHooks"] = json!({"launch": LAUNCH_HOOK, "terminate": TERMINATE_HOOK});
+            document["lifecycleHooks"] =
+                json!({"launch": LAUNCH_HOOK, "terminate": TERMINATE_HOOK});
         }
         document.to_string()
     }

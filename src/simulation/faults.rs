@@ -53,11 +53,19 @@ impl Stage {
         use Mishap::{CrashAfter, CrashBefore, Error, LostReply, OutOfTime, Throttle};
         let mishap = match service {
             Service::Cloud if self.now >= self.runs[run].cutoff => OutOfTime,
-            Service::Cloud if self.is_unlucky(4) => {
-                pick(&[Error, Error, Throttle, LostReply, LostReply, CrashBefore, CrashAfter])
-            }
+            Service::Cloud if self.is_unlucky(4) => pick(&[
+                Error,
+                Error,
+                Throttle,
+                LostReply,
+                LostReply,
+                CrashBefore,
+                CrashAfter,
+            ]),
             // A fault of the store ends the run, and there are many calls to it.
-            Service::Store if self.is_unlucky(1) => pick(&[Error, Throttle, LostReply, CrashBefore, CrashAfter]),
+            Service::Store if self.is_unlucky(1) => {
+                pick(&[Error, Throttle, LostReply, CrashBefore, CrashAfter])
+            }
             _ => return None,
         };
         self.note(format_args!("run {run}: {mishap:?} at {what}"));
@@ -77,14 +85,22 @@ impl Stage {
     fn as_read(&mut self, run: usize, part: Part) -> World {
         if self.is_unlucky(8) {
             let then = self.now - LONGEST_LAG.mul_f64(fastrand::f64());
-            let moment = self.past.iter().rposition(|(began, _)| *began <= then).unwrap_or(0);
+            let moment = self
+                .past
+                .iter()
+                .rposition(|(began, _)| *began <= then)
+                .unwrap_or(0);
             let (began, world) = self.past[moment].clone();
             if !world.shares(part, &self.world) {
-                self.note(format_args!("run {run}: reads {part:?} as of {:.3}", began.since(super::stage::START).as_secs_f64()));
+                self.note(format_args!(
+                    "run {run}: reads {part:?} as of {:.3}",
+                    began.since(super::stage::START).as_secs_f64()
+                ));
                 self.count(Seen::StaleRead);
                 self.runs[run].stale_reads.push((part, moment));
                 self.runs[run].faulted = true;
-                self.deeds.mislead(part, &world, &self.world, self.runs[run].cutoff);
+                self.deeds
+                    .mislead(part, &world, &self.world, self.runs[run].cutoff);
                 return world;
             }
         }
@@ -105,26 +121,47 @@ impl Link {
         .await;
     }
 
-    pub async fn call<T>(&self, service: Service, what: &str, effect: impl FnOnce(&mut Stage) -> Lookup<T>) -> Lookup<T> {
+    pub async fn call<T>(
+        &self,
+        service: Service,
+        what: &str,
+        effect: impl FnOnce(&mut Stage) -> Lookup<T>,
+    ) -> Lookup<T> {
         self.travel().await;
         let mishap = self.stage.borrow_mut().mishap(self.run, service, what);
         let act = || effect(&mut self.stage.borrow_mut());
         let reply = match mishap {
             None => act(),
-            Some(Mishap::Error) => {
-                Err(Fault::new(pick(&[FaultKind::Transient, FaultKind::Denied, FaultKind::Refused]), "an injected error"))
-            }
-            Some(Mishap::Throttle) => Err(Fault::new(FaultKind::Transient, "Throttling: Rate exceeded")),
+            Some(Mishap::Error) => Err(Fault::new(
+                pick(&[FaultKind::Transient, FaultKind::Denied, FaultKind::Refused]),
+                "an injected error",
+            )),
+            Some(Mishap::Throttle) => Err(Fault::new(
+                FaultKind::Transient,
+                "Throttling: Rate exceeded",
+            )),
             Some(Mishap::OutOfTime) => Err(Fault::new(FaultKind::OutOfTime, "the time ran out")),
-            Some(Mishap::LostReply) => act().and(Err(Fault::new(FaultKind::Transient, "the reply was lost"))),
+            Some(Mishap::LostReply) => {
+                act().and(Err(Fault::new(FaultKind::Transient, "the reply was lost")))
+            }
             Some(Mishap::CrashBefore) => pending().await,
-            Some(Mishap::CrashAfter) => act().and(Err(Fault::new(FaultKind::Transient, "never seen"))),
+            Some(Mishap::CrashAfter) => {
+                act().and(Err(Fault::new(FaultKind::Transient, "never seen")))
+            }
         };
         self.travel().await;
         reply
     }
 
-    pub async fn read<T>(&self, part: Part, what: &str, look: impl FnOnce(&World) -> T) -> Lookup<T> {
-        self.call(Service::Cloud, what, |stage| Ok(look(&stage.as_read(self.run, part)))).await
+    pub async fn read<T>(
+        &self,
+        part: Part,
+        what: &str,
+        look: impl FnOnce(&World) -> T,
+    ) -> Lookup<T> {
+        self.call(Service::Cloud, what, |stage| {
+            Ok(look(&stage.as_read(self.run, part)))
+        })
+        .await
     }
 }

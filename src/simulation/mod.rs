@@ -25,7 +25,10 @@ const QUICK_SEEDS: u64 = 200;
 const MOST_FAILURES: usize = 20;
 
 fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+    std::env::var(name).ok().map(|text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number"))
+    })
 }
 
 /// Runs seeds on all cores. Returns what happened, and the failures in the order of their seeds.
@@ -68,7 +71,10 @@ fn every_seed() {
         assert_eq!(outcome.violation, None, "seed {seed}");
         return;
     }
-    let (seeds, started) = (setting("LBSYNC_SEEDS").unwrap_or(QUICK_SEEDS), Instant::now());
+    let (seeds, started) = (
+        setting("LBSYNC_SEEDS").unwrap_or(QUICK_SEEDS),
+        Instant::now(),
+    );
     let (coverage, failures) = explore(seeds);
     if let Some((first, _)) = failures.first() {
         println!("{}", simulate(*first, true).trace);
@@ -78,8 +84,14 @@ fn every_seed() {
         panic!("seed {first} failed, with the trace above; replay it with LBSYNC_SEED={first}");
     }
     println!("{seeds} seeds in {:.1?}\n{coverage}", started.elapsed());
-    let missed: Vec<_> = Seen::ALL.iter().filter(|seen| coverage.of(**seen) == 0).collect();
-    assert!(missed.is_empty() || seeds < QUICK_SEEDS, "no seed led to {missed:?}");
+    let missed: Vec<_> = Seen::ALL
+        .iter()
+        .filter(|seen| coverage.of(**seen) == 0)
+        .collect();
+    assert!(
+        missed.is_empty() || seeds < QUICK_SEEDS,
+        "no seed led to {missed:?}"
+    );
 }
 
 #[test]

@@ -60,7 +60,10 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
         trace: traced.then(|| format!("seed {seed}\n")),
         ..Stage::default()
     };
-    let mut runner = Runner { stage: Rc::new(RefCell::new(stage)), ..Runner::default() };
+    let mut runner = Runner {
+        stage: Rc::new(RefCell::new(stage)),
+        ..Runner::default()
+    };
     let played = catch_unwind(AssertUnwindSafe(|| {
         runner.storm();
         for goal in [Goal::AsLeft, Goal::Exact, Goal::Empty] {
@@ -68,8 +71,14 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
         }
     }));
     let stage = runner.stage.take();
-    let violation = stage.violation.or_else(|| played.is_err().then(|| "a panic".into()));
-    Outcome { violation, coverage: stage.coverage, trace: stage.trace.unwrap_or_default() }
+    let violation = stage
+        .violation
+        .or_else(|| played.is_err().then(|| "a panic".into()));
+    Outcome {
+        violation,
+        coverage: stage.coverage,
+        trace: stage.trace.unwrap_or_default(),
+    }
 }
 
 impl Runner {
@@ -83,12 +92,20 @@ impl Runner {
 
     fn storm(&mut self) {
         self.stage.borrow_mut().populate();
-        let (mut left, mut next) = (fastrand::usize(DISTURBANCES), START + Duration::from_secs(pick(&[0, 40])));
+        let (mut left, mut next) = (
+            fastrand::usize(DISTURBANCES),
+            START + Duration::from_secs(pick(&[0, 40])),
+        );
         while left > 0 && !self.has_failed() {
             let mut stage = self.stage.borrow_mut();
             let idle = self.is_idle();
             let time = if idle {
-                stage.queue.iter().map(|(due, _)| *due).fold(next, Timestamp::min).since(stage.now)
+                stage
+                    .queue
+                    .iter()
+                    .map(|(due, _)| *due)
+                    .fold(next, Timestamp::min)
+                    .since(stage.now)
             } else if fastrand::u32(..20_000) < stage.fault_rate {
                 // Some stalls end in the last tenth of a run's time, when it must stop and record.
                 Duration::from_secs(fastrand::u64(pick(&[5, 5, 54])..58))
@@ -100,10 +117,16 @@ impl Runner {
             if stage.now >= next || (!idle && fastrand::u32(..150) == 0) {
                 stage.disturb();
                 left -= 1;
-                next = stage.now + Duration::from_millis(fastrand::u64(..pick(&[300, 5_000, 30_000, 90_000])));
+                next = stage.now
+                    + Duration::from_millis(fastrand::u64(..pick(&[300, 5_000, 30_000, 90_000])));
             }
-            let (run, due) = (fastrand::usize(..FUNCTIONS), stage.queue.iter().position(|(due, _)| *due <= stage.now));
-            let payload = due.filter(|_| self.busy[run].is_none()).map(|position| stage.queue.swap_remove(position).1);
+            let (run, due) = (
+                fastrand::usize(..FUNCTIONS),
+                stage.queue.iter().position(|(due, _)| *due <= stage.now),
+            );
+            let payload = due
+                .filter(|_| self.busy[run].is_none())
+                .map(|position| stage.queue.swap_remove(position).1);
             drop(stage);
             if let Some(payload) = payload {
                 self.start(run, payload);
@@ -122,30 +145,63 @@ impl Runner {
             stage.count(Seen::Overlap);
         }
         let deadline = stage.now + RUN_TIME;
-        stage.runs[run] = Run { began: stage.moment(), started: stage.now, cutoff: deadline, ..Run::default() };
+        stage.runs[run] = Run {
+            began: stage.moment(),
+            started: stage.now,
+            cutoff: deadline,
+            ..Run::default()
+        };
         let mut function = self.warm[run].take().unwrap_or_else(|| {
-            let link = Link { stage: Rc::clone(&self.stage), run };
+            let link = Link {
+                stage: Rc::clone(&self.stage),
+                run,
+            };
             let (account, region) = (ACCOUNT.into(), REGION.into());
-            let settings = Settings { stack: "lbsync".into(), account, region, parameters: Parameters::default() };
-            Box::new(Reconciler::new(link.clone(), link, settings, TagCheck::LeftToIam))
+            let settings = Settings {
+                stack: "lbsync".into(),
+                account,
+                region,
+                parameters: Parameters::default(),
+            };
+            Box::new(Reconciler::new(
+                link.clone(),
+                link,
+                settings,
+                TagCheck::LeftToIam,
+            ))
         });
         let request = trigger::parse(&payload).unwrap();
-        assert!(request.failures.is_empty() && !request.triggers.is_empty(), "{payload}");
+        assert!(
+            request.failures.is_empty() && !request.triggers.is_empty(),
+            "{payload}"
+        );
         let future = Box::pin(async move {
             let answer = Box::pin(function.handle(request, deadline)).await;
             (function, answer)
         });
-        self.busy[run] = Some(Invocation { future, payload, deadline });
+        self.busy[run] = Some(Invocation {
+            future,
+            payload,
+            deadline,
+        });
     }
 
     /// Lets each invocation go on to its next calls, or not.
     fn step(&mut self) {
         for run in 0..FUNCTIONS {
-            let Some(invocation) = self.busy[run].as_mut().filter(|_| chance(80)) else { continue };
+            let Some(invocation) = self.busy[run].as_mut().filter(|_| chance(80)) else {
+                continue;
+            };
             // Lambda kills a function at its deadline, and the leases count on that.
             let overdue = self.stage.borrow().now >= invocation.deadline;
-            let progress =
-                if overdue { Poll::Pending } else { invocation.future.as_mut().poll(&mut Context::from_waker(Waker::noop())) };
+            let progress = if overdue {
+                Poll::Pending
+            } else {
+                invocation
+                    .future
+                    .as_mut()
+                    .poll(&mut Context::from_waker(Waker::noop()))
+            };
             let mut stage = self.stage.borrow_mut();
             let answer = match progress {
                 Poll::Pending if !overdue && !stage.runs[run].crashed => continue,
@@ -161,9 +217,11 @@ impl Runner {
                 Err(how) => {
                     stage.note(format_args!("run {run}: {how}"));
                     let retry = stage.now + Duration::from_secs(fastrand::u64(1..90));
-                    stage
-                        .queue
-                        .extend(payload.filter(|payload| !is_removal(payload) && chance(50)).map(|payload| (retry, payload)));
+                    stage.queue.extend(
+                        payload
+                            .filter(|payload| !is_removal(payload) && chance(50))
+                            .map(|payload| (retry, payload)),
+                    );
                 }
             }
         }
@@ -193,7 +251,9 @@ impl Runner {
             }
             let mut stage = self.stage.borrow_mut();
             stage.pass(BETWEEN_SWEEPS);
-            every_binding().filter(|_| goal == Goal::Exact).for_each(|binding| stage.approve(binding));
+            every_binding()
+                .filter(|_| goal == Goal::Exact)
+                .for_each(|binding| stage.approve(binding));
             drop(stage);
             let wrote = self.run_alone(sweep());
             // At the quota, a rule that does not fit is tried again at every sweep.
@@ -207,16 +267,27 @@ impl Runner {
         }
         let mut stage = self.stage.borrow_mut();
         let violation = match stage.shortfall(goal) {
-            Some(shortfall) => format!("invariant 3: after {MOST_SWEEPS} sweeps ({goal:?}), {shortfall}"),
-            None => format!("invariant 4: the world is converged ({goal:?}), and sweeps keep writing"),
+            Some(shortfall) => {
+                format!("invariant 3: after {MOST_SWEEPS} sweeps ({goal:?}), {shortfall}")
+            }
+            None => {
+                format!("invariant 4: the world is converged ({goal:?}), and sweeps keep writing")
+            }
         };
         stage.fail(violation);
     }
 
     /// Invariant 4: once converged, a run writes nothing, whatever its trigger and whichever caches it has.
     fn check_quiet(&mut self) {
-        let machine = fastrand::choice(self.stage.borrow().world.machines.iter()).unwrap().id.clone();
-        let wrote = self.run_alone(if chance(50) { json!({"reconcile": "all"}) } else { state_change(&machine, None) });
+        let machine = fastrand::choice(self.stage.borrow().world.machines.iter())
+            .unwrap()
+            .id
+            .clone();
+        let wrote = self.run_alone(if chance(50) {
+            json!({"reconcile": "all"})
+        } else {
+            state_change(&machine, None)
+        });
         let mut stage = self.stage.borrow_mut();
         stage.count(Seen::QuietRun);
         if wrote {
@@ -232,12 +303,21 @@ fn is_removal(payload: &Value) -> bool {
 impl Stage {
     fn conclude(&mut self, run: usize, answer: &Answer) {
         for status in answer.bindings.iter().map(|outcome| &outcome.status) {
-            self.note(format_args!("run {run}: ends with {} {:?}", status.name, status.phase));
+            self.note(format_args!(
+                "run {run}: ends with {} {:?}",
+                status.name, status.phase
+            ));
             if !status.held.is_empty() {
                 self.count(Seen::Hold);
             }
             if !answer.deferred.contains(&status.name) {
-                self.certify(run, BINDINGS.iter().position(|name| **name == *status.name).unwrap());
+                self.certify(
+                    run,
+                    BINDINGS
+                        .iter()
+                        .position(|name| **name == *status.name)
+                        .unwrap(),
+                );
             }
         }
     }
@@ -245,8 +325,10 @@ impl Stage {
     fn is_at_quota(&self) -> bool {
         let wanted = every_binding().filter(|binding| self.world.enforced(*binding).is_some());
         let mut wanted = wanted.flat_map(|binding| self.world.rules_of(binding));
-        wanted
-            .any(|(group, rule)| self.world.rules[group].len() >= self.rule_quota && !self.world.rules[group].contains_key(&rule))
+        wanted.any(|(group, rule)| {
+            self.world.rules[group].len() >= self.rule_quota
+                && !self.world.rules[group].contains_key(&rule)
+        })
     }
 
     fn aim_for(&mut self, goal: Goal) {
@@ -255,14 +337,25 @@ impl Stage {
             Goal::AsLeft => {}
             Goal::Exact => {
                 self.rule_quota = usize::MAX;
-                self.change(|world| Rc::make_mut(&mut world.names).iter_mut().for_each(|name| name.outage = None));
+                self.change(|world| {
+                    Rc::make_mut(&mut world.names)
+                        .iter_mut()
+                        .for_each(|name| name.outage = None)
+                });
                 for binding in every_binding() {
                     self.set_paused(binding, false);
                     let stored = self.world.bindings[binding].clone();
-                    if let (Item::Valid | Item::Invalid, Some(document)) = (stored.item, stored.last_valid)
+                    if let (Item::Valid | Item::Invalid, Some(document)) =
+                        (stored.item, stored.last_valid)
                         && self.world.enforced(binding).is_none()
                     {
-                        self.store_document(binding, Document { observes: false, ..(*document).clone() });
+                        self.store_document(
+                            binding,
+                            Document {
+                                observes: false,
+                                ..(*document).clone()
+                            },
+                        );
                     }
                 }
             }

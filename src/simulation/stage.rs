@@ -54,7 +54,9 @@ impl Coverage {
 
 impl Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Seen::ALL.iter().try_for_each(|seen| writeln!(f, "{:>10} {seen:?}", self.of(*seen)))
+        Seen::ALL
+            .iter()
+            .try_for_each(|seen| writeln!(f, "{:>10} {seen:?}", self.of(*seen)))
     }
 }
 
@@ -98,7 +100,12 @@ pub struct Stage {
 impl Stage {
     pub fn note(&mut self, what: Arguments<'_>) {
         if let Some(trace) = self.trace.as_mut().filter(|_| self.violation.is_none()) {
-            writeln!(trace, "{:>9.3}  {what}", self.now.since(START).as_secs_f64()).unwrap();
+            writeln!(
+                trace,
+                "{:>9.3}  {what}",
+                self.now.since(START).as_secs_f64()
+            )
+            .unwrap();
         }
     }
 
@@ -124,8 +131,16 @@ impl Stage {
     /// Registering a draining target puts it back in service.
     pub fn register(&mut self, place: Place) {
         if !self.world.is_registered(&place) {
-            let health = if GROUPS[place.0].source.is_some() { Health::Initial } else { Health::Unused };
-            let slot = Slot { health, registered: self.now, settles: self.now + Duration::from_secs(fastrand::u64(1..30)) };
+            let health = if GROUPS[place.0].source.is_some() {
+                Health::Initial
+            } else {
+                Health::Unused
+            };
+            let slot = Slot {
+                health,
+                registered: self.now,
+                settles: self.now + Duration::from_secs(fastrand::u64(1..30)),
+            };
             self.change(|world| _ = Rc::make_mut(&mut world.targets).insert(place, slot));
         }
     }
@@ -133,7 +148,11 @@ impl Stage {
     pub fn deregister(&mut self, place: &Place) {
         if self.world.is_registered(place) {
             let settles = self.now + Duration::from_secs(fastrand::u64(5..120));
-            let slot = Slot { health: Health::Draining, settles, ..self.world.targets[place] };
+            let slot = Slot {
+                health: Health::Draining,
+                settles,
+                ..self.world.targets[place]
+            };
             self.change(|world| _ = Rc::make_mut(&mut world.targets).insert(place.clone(), slot));
         }
     }
@@ -141,15 +160,24 @@ impl Stage {
     /// What AWS does by itself as time passes: health checks, the end of draining, and expiry.
     pub fn pass(&mut self, time: Duration) {
         self.now = self.now + time;
-        let due = self.world.targets.iter().filter(|(_, slot)| slot.settles <= self.now);
+        let due = self
+            .world
+            .targets
+            .iter()
+            .filter(|(_, slot)| slot.settles <= self.now);
         let changes: Vec<_> = due
             .map(|(place, slot)| (place, slot, self.checked(place, slot)))
             .filter(|(_, slot, health)| *health != Some(slot.health))
-            .map(|(place, slot, health)| (place.clone(), health.map(|health| Slot { health, ..*slot })))
+            .map(|(place, slot, health)| {
+                (place.clone(), health.map(|health| Slot { health, ..*slot }))
+            })
             .collect();
         for (place, slot) in changes {
             let health = slot.as_ref().map(|slot| slot.health);
-            self.note(format_args!("{} in {} is now {health:?}", place.1, GROUPS[place.0].name));
+            self.note(format_args!(
+                "{} in {} is now {health:?}",
+                place.1, GROUPS[place.0].name
+            ));
             self.change(|world| {
                 let targets = Rc::make_mut(&mut world.targets);
                 match slot {
@@ -159,14 +187,24 @@ impl Stage {
             });
         }
         let now = self.now;
-        if self.world.directives.values().any(|directive| directive.until() <= now) {
+        if self
+            .world
+            .directives
+            .values()
+            .any(|directive| directive.until() <= now)
+        {
             self.note(format_args!("a directive expires"));
-            self.change(|world| Rc::make_mut(&mut world.directives).retain(|_, directive| now < directive.until()));
+            self.change(|world| {
+                Rc::make_mut(&mut world.directives).retain(|_, directive| now < directive.until())
+            });
         }
     }
 
     fn checked(&self, (group, target): &Place, slot: &Slot) -> Option<Health> {
-        let down = self.world.machine_behind(target).is_some_and(|machine| !machine.runs());
+        let down = self
+            .world
+            .machine_behind(target)
+            .is_some_and(|machine| !machine.runs());
         Some(match &GROUPS[*group] {
             _ if slot.health == Health::Draining => return None,
             group if group.source.is_none() || (down && !group.takes_addresses) => Health::Unused,

@@ -22,7 +22,11 @@ pub enum Member {
 pub type Opening = (usize, Rule);
 
 pub fn tcp(port: u16, peer: Peer) -> Rule {
-    Rule { direction: Direction::Ingress, traffic: Traffic::port(Protocol::TCP, port), peer }
+    Rule {
+        direction: Direction::Ingress,
+        traffic: Traffic::port(Protocol::TCP, port),
+        peer,
+    }
 }
 
 pub fn every_binding() -> std::ops::Range<usize> {
@@ -33,7 +37,10 @@ impl Document {
     pub fn selects(&self, world: &World, machine: &Machine) -> bool {
         self.members.iter().any(|members| match members {
             Members::Role(role) => machine.role == Some(role),
-            Members::ScalingGroup(name) => world.lifecycles.get(&machine.id).is_some_and(|(group, _)| group == name),
+            Members::ScalingGroup(name) => world
+                .lifecycles
+                .get(&machine.id)
+                .is_some_and(|(group, _)| group == name),
             Members::Addresses(_) | Members::Dns(_) => false,
         })
     }
@@ -64,21 +71,30 @@ impl World {
     /// Its document, if it is valid, not paused and not merely observed.
     pub fn enforced(&self, binding: usize) -> Option<&Document> {
         let in_force = self.bindings[binding].item == Item::Valid && !self.is_paused(binding);
-        self.document(binding).filter(|document| in_force && !document.observes)
+        self.document(binding)
+            .filter(|document| in_force && !document.observes)
     }
 
     /// Whether a deleted binding was observed, and whether its things go with it: by its last valid document, and by what
     /// lbsync has on record. These differ only until the stream tells of an edit and a deletion that had no run between.
     fn last_words(&self, binding: usize) -> impl Iterator<Item = (bool, bool)> {
         let (stored, remembered) = (&self.bindings[binding], &self.remembered[binding]);
-        let words = |document: &Option<Rc<Document>>| document.as_ref().map(|document| (document.observes, document.removes));
-        let known = words(&stored.last_valid).into_iter().chain(remembered.parting.or(words(&remembered.document)));
+        let words = |document: &Option<Rc<Document>>| {
+            document
+                .as_ref()
+                .map(|document| (document.observes, document.removes))
+        };
+        let known = words(&stored.last_valid)
+            .into_iter()
+            .chain(remembered.parting.or(words(&remembered.document)));
         known.filter(|_| matches!(stored.item, Item::Deleted | Item::Purged))
     }
 
     fn removals(&self, binding: usize) -> impl Iterator<Item = bool> {
-        let purged = self.bindings[binding].item == Item::Purged || self.remembered[binding].purging;
-        self.last_words(binding).map(move |(observes, removes)| !observes && (purged || removes))
+        let purged =
+            self.bindings[binding].item == Item::Purged || self.remembered[binding].purging;
+        self.last_words(binding)
+            .map(move |(observes, removes)| !observes && (purged || removes))
     }
 
     pub fn was_deleted_observed(&self, binding: usize) -> bool {
@@ -95,7 +111,11 @@ impl World {
 
     /// A purge spares what an observed binding wants, and an observed binding owns nothing.
     pub fn may_leave_unowned(&self, binding: usize, place: &Place) -> bool {
-        let watches = |other| self.document(other).is_some_and(|document| document.observes) && self.wants(other, place);
+        let watches = |other| {
+            self.document(other)
+                .is_some_and(|document| document.observes)
+                && self.wants(other, place)
+        };
         self.may_abandon(binding) || (self.may_purge(binding) && every_binding().any(watches))
     }
 
@@ -113,38 +133,66 @@ impl World {
         let told_to_leave = self.directives.values().any(|directive| {
             matches!(directive, Directive::Drain { instance } | Directive::SpotWarning { instance, .. } if *instance == machine.id)
         });
-        let in_service = |state| state == "InService" || (has_launch_hook && state == "Pending:Wait");
+        let in_service =
+            |state| state == "InService" || (has_launch_hook && state == "Pending:Wait");
         machine.runs() && !told_to_leave && self.lifecycle(&machine.id).is_none_or(in_service)
     }
 
     pub fn wanted_machines(&self, document: &Document) -> impl Iterator<Item = &Machine> {
-        self.machines.iter().filter(|machine| document.selects(self, machine) && self.is_fit(machine, document.hooks))
+        self.machines.iter().filter(|machine| {
+            document.selects(self, machine) && self.is_fit(machine, document.hooks)
+        })
     }
 
     pub fn targets_of(&self, binding: usize) -> Vec<(Place, Member)> {
-        let Some(document) = self.document(binding) else { return Vec::new() };
+        let Some(document) = self.document(binding) else {
+            return Vec::new();
+        };
         let mut wanted = Vec::new();
         for entry in &document.attachments {
             let (group, port) = (entry.group, entry.port);
-            wanted.extend(self.wanted_machines(document).map(|machine| ((group, machine.target(group, port)), Member::Machine)));
-            for members in document.members.iter().filter(|_| GROUPS[group].takes_addresses) {
+            wanted.extend(
+                self.wanted_machines(document)
+                    .map(|machine| ((group, machine.target(group, port)), Member::Machine)),
+            );
+            for members in document
+                .members
+                .iter()
+                .filter(|_| GROUPS[group].takes_addresses)
+            {
                 let (addresses, member) = match members {
                     Members::Addresses(addresses) => (addresses, Member::Listed),
                     Members::Dns(name) => (&self.names[*name].addresses, Member::Dns(*name)),
                     Members::Role(_) | Members::ScalingGroup(_) => continue,
                 };
-                wanted.extend(addresses.iter().map(|ip| ((group, Target { id: TargetId::Address(*ip), port }), member)));
+                wanted.extend(addresses.iter().map(|ip| {
+                    (
+                        (
+                            group,
+                            Target {
+                                id: TargetId::Address(*ip),
+                                port,
+                            },
+                        ),
+                        member,
+                    )
+                }));
             }
         }
         wanted
     }
 
     pub fn wants(&self, binding: usize, place: &Place) -> bool {
-        self.targets_of(binding).iter().any(|(wanted, _)| wanted == place)
+        self.targets_of(binding)
+            .iter()
+            .any(|(wanted, _)| wanted == place)
     }
 
     pub fn wanted_targets(&self) -> BTreeSet<Place> {
-        every_binding().flat_map(|binding| self.targets_of(binding)).map(|(place, _)| place).collect()
+        every_binding()
+            .flat_map(|binding| self.targets_of(binding))
+            .map(|(place, _)| place)
+            .collect()
     }
 
     /// A peer keeps its access while it starts up and while it drains.
@@ -162,7 +210,10 @@ impl World {
     pub fn written(&self, entry: Ingress) -> Vec<Rule> {
         match entry {
             Ingress::From(port, peer) => vec![tcp(port, peer.parse().unwrap())],
-            Ingress::FromRole(port, role) => self.peers(role).map(|address| tcp(port, Peer::Cidr(address.into()))).collect(),
+            Ingress::FromRole(port, role) => self
+                .peers(role)
+                .map(|address| tcp(port, Peer::Cidr(address.into())))
+                .collect(),
         }
     }
 
@@ -170,27 +221,47 @@ impl World {
     pub fn placements(&self, document: &Document) -> BTreeSet<usize> {
         match document.security_group {
             Some(listed) => [listed].into(),
-            None => self.wanted_machines(document).map(|machine| machine.security_group).collect(),
+            None => self
+                .wanted_machines(document)
+                .map(|machine| machine.security_group)
+                .collect(),
         }
     }
 
     pub fn rules_of(&self, binding: usize) -> BTreeSet<Opening> {
-        let Some(document) = self.document(binding) else { return BTreeSet::new() };
-        let written = document.ingress.iter().flat_map(|entry| self.written(*entry));
-        let rules: Vec<_> = written.chain((0..GROUPS.len()).filter_map(|group| document.derived(group))).collect();
-        self.placements(document).into_iter().flat_map(|group| rules.iter().map(move |rule| (group, rule.clone()))).collect()
+        let Some(document) = self.document(binding) else {
+            return BTreeSet::new();
+        };
+        let written = document
+            .ingress
+            .iter()
+            .flat_map(|entry| self.written(*entry));
+        let rules: Vec<_> = written
+            .chain((0..GROUPS.len()).filter_map(|group| document.derived(group)))
+            .collect();
+        self.placements(document)
+            .into_iter()
+            .flat_map(|group| rules.iter().map(move |rule| (group, rule.clone())))
+            .collect()
     }
 
     /// Whether the member behind a target has left, as opposed to being deselected.
     pub fn is_gone(&self, binding: usize, target: &Target, member: Member) -> bool {
         match member {
             Member::Machine => {
-                let has_launch_hook = self.document(binding).is_some_and(|document| document.hooks);
-                self.machine_behind(target).is_none_or(|machine| !self.is_fit(machine, has_launch_hook))
+                let has_launch_hook = self
+                    .document(binding)
+                    .is_some_and(|document| document.hooks);
+                self.machine_behind(target)
+                    .is_none_or(|machine| !self.is_fit(machine, has_launch_hook))
             }
             Member::Dns(name) => {
                 let answer = &self.names[name];
-                answer.outage.is_none() && answer.addresses.iter().all(|address| target.id != TargetId::Address(*address))
+                answer.outage.is_none()
+                    && answer
+                        .addresses
+                        .iter()
+                        .all(|address| target.id != TargetId::Address(*address))
             }
             Member::Listed => false,
         }

@@ -31,9 +31,21 @@ pub struct Group {
 }
 
 pub const GROUPS: [Group; 3] = [
-    Group { name: "alb", takes_addresses: true, source: Some(BALANCER_GROUP) },
-    Group { name: "nlb", takes_addresses: false, source: Some(SUBNET) },
-    Group { name: "idle", takes_addresses: true, source: None },
+    Group {
+        name: "alb",
+        takes_addresses: true,
+        source: Some(BALANCER_GROUP),
+    },
+    Group {
+        name: "nlb",
+        takes_addresses: false,
+        source: Some(SUBNET),
+    },
+    Group {
+        name: "idle",
+        takes_addresses: true,
+        source: None,
+    },
 ];
 
 /// A target in a group, given by its position in [`GROUPS`].
@@ -42,7 +54,10 @@ pub type Place = (usize, Target);
 /// Each DNS name has its own pool. Documents list addresses of the first.
 pub fn some_addresses(pool: usize) -> Vec<IpAddr> {
     let (pool, mask) = (u8::try_from(pool).unwrap(), fastrand::u8(1..8));
-    (0..3).filter(|host| mask >> host & 1 == 1).map(|host| [10, 0, 2 + pool, host + 1].into()).collect()
+    (0..3)
+        .filter(|host| mask >> host & 1 == 1)
+        .map(|host| [10, 0, 2 + pool, host + 1].into())
+        .collect()
 }
 
 #[derive(Clone)]
@@ -62,8 +77,11 @@ impl Machine {
     }
 
     pub fn target(&self, group: usize, port: u16) -> Target {
-        let id =
-            if GROUPS[group].takes_addresses { TargetId::Address(self.address) } else { TargetId::Instance(self.id.clone()) };
+        let id = if GROUPS[group].takes_addresses {
+            TargetId::Address(self.address)
+        } else {
+            TargetId::Instance(self.id.clone())
+        };
         Target { id, port }
     }
 
@@ -166,7 +184,9 @@ parts! {
 
 impl World {
     pub fn machine_behind(&self, target: &Target) -> Option<&Machine> {
-        self.machines.iter().find(|machine| machine.is_behind(target))
+        self.machines
+            .iter()
+            .find(|machine| machine.is_behind(target))
     }
 
     pub fn lifecycle(&self, id: &InstanceId) -> Option<&'static str> {
@@ -174,7 +194,9 @@ impl World {
     }
 
     pub fn set_lifecycle(&mut self, id: &InstanceId, state: &'static str) {
-        Rc::make_mut(&mut self.lifecycles).entry(id.clone()).and_modify(|lifecycle| lifecycle.1 = state);
+        Rc::make_mut(&mut self.lifecycles)
+            .entry(id.clone())
+            .and_modify(|lifecycle| lifecycle.1 = state);
     }
 
     pub fn health(&self, place: &Place) -> Option<Health> {
@@ -183,6 +205,7 @@ impl World {
 
     /// A draining target counts as absent.
     pub fn is_registered(&self, place: &Place) -> bool {
-        self.health(place).is_some_and(|health| health != Health::Draining)
+        self.health(place)
+            .is_some_and(|health| health != Health::Draining)
     }
 }

@@ -12,11 +12,16 @@ pub trait Selectable {
     fn values(&self, field: &Field) -> Vec<Cow<'_, str>>;
 
     fn has(&self, field: &Field, wanted: &BTreeSet<String>) -> bool {
-        self.values(field).iter().any(|value| wanted.contains(&**value))
+        self.values(field)
+            .iter()
+            .any(|value| wanted.contains(&**value))
     }
 
     fn matches(&self, criteria: &Criteria) -> bool {
-        criteria.0.iter().all(|(field, wanted)| self.has(field, wanted))
+        criteria
+            .0
+            .iter()
+            .all(|(field, wanted)| self.has(field, wanted))
     }
 }
 
@@ -32,7 +37,11 @@ impl Selectable for Instance {
         match field {
             Field::Id => vec![(*self.id).into()],
             Field::Tag(_) | Field::TagKey => tag_values(&self.tags, field),
-            _ => self.interfaces.iter().flat_map(|interface| interface.values(field)).collect(),
+            _ => self
+                .interfaces
+                .iter()
+                .flat_map(|interface| interface.values(field))
+                .collect(),
         }
     }
 }
@@ -45,7 +54,10 @@ impl Selectable for Interface {
             Field::Description => vec![self.description.as_str().into()],
             Field::SecurityGroup => self.groups.iter().map(|id| (**id).into()).collect(),
             Field::Vpc => vec![(*self.vpc).into()],
-            Field::Address => self.addresses().map(|address| address.to_string().into()).collect(),
+            Field::Address => self
+                .addresses()
+                .map(|address| address.to_string().into())
+                .collect(),
         }
     }
 }
@@ -56,9 +68,11 @@ impl Instance {
         match source {
             Source::ScalingGroup(name) => Some(self.scaling_group() == Some(name)),
             Source::Instances(criteria) => Some(self.matches(criteria)),
-            Source::Interfaces(criteria) => {
-                source.shows_on_instances().then(|| criteria.on_any_listing().all(|(field, wanted)| self.has(field, wanted)))
-            }
+            Source::Interfaces(criteria) => source.shows_on_instances().then(|| {
+                criteria
+                    .on_any_listing()
+                    .all(|(field, wanted)| self.has(field, wanted))
+            }),
             Source::Dns(_) | Source::Addresses(_) => Some(false),
         }
     }

@@ -13,8 +13,8 @@ use std::net::IpAddr;
 
 pub use matching::Selectable;
 pub use things::{
-    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules, ScalingGroup, SecurityGroup,
-    Subnet, TargetGroup, Targets,
+    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules,
+    ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
 };
 
 use crate::binding::Criteria;
@@ -96,7 +96,10 @@ facts! {
     }
 }
 
-static UNREAD: Fault = Fault { kind: FaultKind::Unread, message: String::new() };
+static UNREAD: Fault = Fault {
+    kind: FaultKind::Unread,
+    message: String::new(),
+};
 
 pub type Needs = BTreeMap<Scope, SiteNeeds>;
 
@@ -116,7 +119,12 @@ impl Snapshot {
     }
 
     pub fn take_topology(&mut self) -> Self {
-        Self(self.0.iter_mut().map(|(scope, site)| (scope.clone(), site.take_topology())).collect())
+        Self(
+            self.0
+                .iter_mut()
+                .map(|(scope, site)| (scope.clone(), site.take_topology()))
+                .collect(),
+        )
     }
 
     pub fn forget_rules(&mut self, group: &SecurityGroupId) {
@@ -133,7 +141,10 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, needs: RefCell::default() }
+        Self {
+            snapshot,
+            needs: RefCell::default(),
+        }
     }
 
     /// What is already known of a scope. Looking here asks for nothing.

@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use crate::binding::{CheckPort, GroupProtocol, HealthCheck, ProtocolVersion, TargetType};
-use crate::ids::{Family, InstanceId, InterfaceId, RuleId, SCALING_GROUP_TAG, SecurityGroupId, Tags, Target, VpcId, Zone};
+use crate::ids::{
+    Family, InstanceId, InterfaceId, RuleId, SCALING_GROUP_TAG, SecurityGroupId, Tags, Target,
+    VpcId, Zone,
+};
 use crate::rule::{Cidr, Rule};
 use crate::spelling::display_as_serialized;
 
@@ -32,11 +35,16 @@ impl Instance {
     }
 
     pub fn interface(&self, device_index: u32) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.device_index == Some(device_index))
+        self.interfaces
+            .iter()
+            .find(|interface| interface.device_index == Some(device_index))
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {
-        self.interfaces.iter().flat_map(Interface::addresses).any(|own| own == address)
+        self.interfaces
+            .iter()
+            .flat_map(Interface::addresses)
+            .any(|own| own == address)
     }
 }
 
@@ -61,11 +69,18 @@ pub struct Interface {
 
 impl Interface {
     pub fn address(&self, family: Family) -> Option<IpAddr> {
-        if family == Family::Ipv4 { self.ipv4 } else { self.ipv6 }
+        if family == Family::Ipv4 {
+            self.ipv4
+        } else {
+            self.ipv6
+        }
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        [self.ipv4, self.ipv6, self.public].into_iter().flatten().chain(self.other_ipv6.iter().copied())
+        [self.ipv4, self.ipv6, self.public]
+            .into_iter()
+            .flatten()
+            .chain(self.other_ipv6.iter().copied())
     }
 }
 
@@ -131,11 +146,17 @@ pub struct Registration {
 impl Registration {
     /// ELB also calls a target `unavailable` while its own checks are failing, and that passes.
     pub fn is_never_checked(&self) -> bool {
-        self.health == Health::Unavailable && !self.detail.as_ref().is_some_and(|detail| detail.starts_with("Elb.InternalError"))
+        self.health == Health::Unavailable
+            && !self
+                .detail
+                .as_ref()
+                .is_some_and(|detail| detail.starts_with("Elb.InternalError"))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     /// Wanted, and not there. Only a status says this; AWS lists no such target.

@@ -11,11 +11,26 @@ use crate::time::Timestamp;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Directive {
-    Pause { binding: Name, until: Timestamp },
-    Approve { binding: Name, held: BTreeSet<Held>, until: Timestamp },
-    Purge { binding: Name, until: Timestamp },
-    Drain { instance: InstanceId },
-    SpotWarning { instance: InstanceId, until: Timestamp },
+    Pause {
+        binding: Name,
+        until: Timestamp,
+    },
+    Approve {
+        binding: Name,
+        held: BTreeSet<Held>,
+        until: Timestamp,
+    },
+    Purge {
+        binding: Name,
+        until: Timestamp,
+    },
+    Drain {
+        instance: InstanceId,
+    },
+    SpotWarning {
+        instance: InstanceId,
+        until: Timestamp,
+    },
 }
 
 const PAUSE: &str = "pause";
@@ -56,7 +71,11 @@ pub struct Directives(pub BTreeMap<String, Directive>);
 
 impl Directives {
     fn get(&self, kind: &str, subject: &str) -> Option<&Directive> {
-        if self.0.is_empty() { None } else { self.0.get(&key(kind, subject)) }
+        if self.0.is_empty() {
+            None
+        } else {
+            self.0.get(&key(kind, subject))
+        }
     }
 
     pub fn pause(&self, binding: &Name) -> Option<&Directive> {
@@ -72,7 +91,13 @@ impl Directives {
     }
 
     pub fn drained(&self) -> impl Iterator<Item = &InstanceId> {
-        self.0.values().filter_map(|directive| if let Directive::Drain { instance } = directive { Some(instance) } else { None })
+        self.0.values().filter_map(|directive| {
+            if let Directive::Drain { instance } = directive {
+                Some(instance)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn spot_warning(&self, instance: &InstanceId) -> Option<&Directive> {

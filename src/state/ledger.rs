@@ -32,8 +32,14 @@ pub struct GroupLedger {
 
 impl GroupLedger {
     pub fn concerns(&self, name: &Name) -> bool {
-        self.creator.as_ref().is_some_and(|creator| creator.binding == *name)
-            || self.targets.values().flat_map(|holding| &holding.owners).any(|owner| owner.binding == *name)
+        self.creator
+            .as_ref()
+            .is_some_and(|creator| creator.binding == *name)
+            || self
+                .targets
+                .values()
+                .flat_map(|holding| &holding.owners)
+                .any(|owner| owner.binding == *name)
     }
 }
 

@@ -8,7 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use directive::{Directive, Directives};
-pub use ledger::{Basis, Claim, Creator, Deselection, GroupLedger, Holding, Ledgers, Origin, Owner, RuleLedger};
+pub use ledger::{
+    Basis, Claim, Creator, Deselection, GroupLedger, Holding, Ledgers, Origin, Owner, RuleLedger,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::binding::{Binding, Mode, OnDelete};
@@ -41,7 +43,11 @@ pub struct Parting {
 
 impl Parting {
     pub fn of(binding: &Binding, noted: Timestamp) -> Self {
-        Self { mode: binding.mode, on_delete: binding.on_delete, noted }
+        Self {
+            mode: binding.mode,
+            on_delete: binding.on_delete,
+            noted,
+        }
     }
 }
 
@@ -60,7 +66,12 @@ pub struct Route {
 impl Route {
     pub fn resources(&self) -> impl Iterator<Item = Resource> {
         let groups = self.groups.keys().cloned().map(Resource::TargetGroup);
-        groups.chain(self.security_groups.keys().cloned().map(Resource::SecurityGroup))
+        groups.chain(
+            self.security_groups
+                .keys()
+                .cloned()
+                .map(Resource::SecurityGroup),
+        )
     }
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_dynamodb::types::{AttributeValue, Delete, KeysAndAttributes, Put, ReturnValue, TransactWriteItem};
+use aws_sdk_dynamodb::types::{
+    AttributeValue, Delete, KeysAndAttributes, Put, ReturnValue, TransactWriteItem,
+};
 use futures::future::try_join_all;
 use tokio::sync::Semaphore;
 
@@ -33,9 +35,13 @@ impl Dynamo {
     /// Without the queue's URL, it is looked up by name when first needed.
     pub fn new(config: &SdkConfig, stack: &str, queue_url: Option<String>) -> Self {
         // A call must fit the last tenth of an invocation, in which results are recorded.
-        let timeouts =
-            TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(Duration::from_secs(5));
-        let config = config.to_builder().timeout_config(timeouts.operation_timeout(Duration::from_secs(10)).build()).build();
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .operation_attempt_timeout(Duration::from_secs(5));
+        let config = config
+            .to_builder()
+            .timeout_config(timeouts.operation_timeout(Duration::from_secs(10)).build())
+            .build();
         Self {
             tables: aws_sdk_dynamodb::Client::new(&config),
             queue: Queue::new(&config, format!("{stack}-work"), queue_url),
@@ -46,13 +52,20 @@ impl Dynamo {
         }
     }
 
-    async fn call<T, E, R>(&self, verb: &str, table: &str, request: impl Future<Output = Result<T, SdkError<E, R>>>) -> Stored<T>
+    async fn call<T, E, R>(
+        &self,
+        verb: &str,
+        table: &str,
+        request: impl Future<Output = Result<T, SdkError<E, R>>>,
+    ) -> Stored<T>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
         R: std::fmt::Debug,
     {
         let _turn = self.in_flight.acquire().await;
-        request.await.map_err(|error| StoreError::of(verb, "table", table, &error))
+        request
+            .await
+            .map_err(|error| StoreError::of(verb, "table", table, &error))
     }
 
     /// Keys that DynamoDB leaves unprocessed are not missing items, so they are asked for again.
@@ -61,14 +74,37 @@ impl Dynamo {
             let (mut found, mut keys) = (Vec::new(), chunk.to_vec());
             let mut stalls = 0;
             while stalls < 7 {
-                let request =
-                    KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build().expect("the keys are set");
-                let reply =
-                    self.call("read", table, Box::pin(self.tables.batch_get_item().request_items(table, request).send())).await?;
-                let items: Vec<_> = reply.responses.into_iter().flatten().flat_map(|(_, items)| items).collect();
+                let request = KeysAndAttributes::builder()
+                    .set_keys(Some(keys))
+                    .consistent_read(true)
+                    .build()
+                    .expect("the keys are set");
+                let reply = self
+                    .call(
+                        "read",
+                        table,
+                        Box::pin(
+                            self.tables
+                                .batch_get_item()
+                                .request_items(table, request)
+                                .send(),
+                        ),
+                    )
+                    .await?;
+                let items: Vec<_> = reply
+                    .responses
+                    .into_iter()
+                    .flatten()
+                    .flat_map(|(_, items)| items)
+                    .collect();
                 stalls += u32::from(items.is_empty());
                 found.extend(items);
-                keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, rest)| rest.keys).collect();
+                keys = reply
+                    .unprocessed_keys
+                    .into_iter()
+                    .flatten()
+                    .flat_map(|(_, rest)| rest.keys)
+                    .collect();
                 if keys.is_empty() {
                     return Ok(found);
                 }
@@ -76,14 +112,21 @@ impl Dynamo {
             }
             Err(StoreError::Call {
                 action: format!("read {table}"),
-                fault: Fault::new(FaultKind::Transient, "DynamoDB keeps leaving keys unprocessed"),
+                fault: Fault::new(
+                    FaultKind::Transient,
+                    "DynamoDB keeps leaving keys unprocessed",
+                ),
             })
         });
         Ok(try_join_all(chunks).await?.into_iter().flatten().collect())
     }
 
     async fn envelopes(&self, keys: &[Key]) -> Stored<Vec<Envelope>> {
-        self.batch_get(&self.state, keys.iter().map(attributes).collect()).await?.into_iter().map(envelope).collect()
+        self.batch_get(&self.state, keys.iter().map(attributes).collect())
+            .await?
+            .into_iter()
+            .map(envelope)
+            .collect()
     }
 
     async fn open(&self, heads: Vec<Envelope>) -> Stored<Vec<(Key, String)>> {
@@ -96,23 +139,50 @@ impl Dynamo {
     }
 
     async fn put_item(&self, item: &Envelope) -> Stored<Option<Attributes>> {
-        let request =
-            self.tables.put_item().table_name(&self.state).set_item(Some(attributes(item))).return_values(ReturnValue::AllOld);
-        Ok(self.call("write", &self.state, Box::pin(request.send())).await?.attributes)
+        let request = self
+            .tables
+            .put_item()
+            .table_name(&self.state)
+            .set_item(Some(attributes(item)))
+            .return_values(ReturnValue::AllOld);
+        Ok(self
+            .call("write", &self.state, Box::pin(request.send()))
+            .await?
+            .attributes)
     }
 
     async fn delete_item(&self, key: &Key) -> Stored<Option<Attributes>> {
-        let request =
-            self.tables.delete_item().table_name(&self.state).set_key(Some(attributes(key))).return_values(ReturnValue::AllOld);
-        Ok(self.call("write", &self.state, Box::pin(request.send())).await?.attributes)
+        let request = self
+            .tables
+            .delete_item()
+            .table_name(&self.state)
+            .set_key(Some(attributes(key)))
+            .return_values(ReturnValue::AllOld);
+        Ok(self
+            .call("write", &self.state, Box::pin(request.send()))
+            .await?
+            .attributes)
     }
 
-    async fn delete_where(&self, key: Attributes, attribute: &str, value: AttributeValue) -> Stored<()> {
-        let request = (self.tables.delete_item().table_name(&self.state).set_key(Some(key)))
-            .condition_expression("#attribute = :value")
-            .expression_attribute_names("#attribute", attribute)
-            .expression_attribute_values(":value", value);
-        self.call("write", &self.state, async { condition_held(Box::pin(request.send()).await) }).await.map(drop)
+    async fn delete_where(
+        &self,
+        key: Attributes,
+        attribute: &str,
+        value: AttributeValue,
+    ) -> Stored<()> {
+        let request = (self
+            .tables
+            .delete_item()
+            .table_name(&self.state)
+            .set_key(Some(key)))
+        .condition_expression("#attribute = :value")
+        .expression_attribute_names("#attribute", attribute)
+        .expression_attribute_values(":value", value);
+        self.call("write", &self.state, async {
+            condition_held(Box::pin(request.send()).await)
+        })
+        .await
+        .map(drop)
     }
 
     /// Deletes the parts of an item that was replaced, and returns its value if that was small.
@@ -140,7 +210,13 @@ impl Dynamo {
     }
 
     /// Deletes the document and records how it should go in one step, so that no run sees one without the other.
-    pub async fn delete_spec(&self, name: &Name, parting: Option<Parting>, purge: &Directive, purging: bool) -> Stored<()> {
+    pub async fn delete_spec(
+        &self,
+        name: &Name,
+        parting: Option<Parting>,
+        purge: &Directive,
+        purging: bool,
+    ) -> Stored<()> {
         let writes = [
             self.set(name, parting.as_ref()),
             self.set(&purge.key(), purging.then_some(purge)),
@@ -152,52 +228,105 @@ impl Dynamo {
     /// The part of a transaction that writes or deletes a small item.
     fn set<T: Item>(&self, name: &str, item: Option<&T>) -> TransactWriteItem {
         match item {
-            Some(item) => put(&self.state, attributes(&Envelope::seal(&T::key(name), encode(item), item.expires()).0)),
+            Some(item) => put(
+                &self.state,
+                attributes(&Envelope::seal(&T::key(name), encode(item), item.expires()).0),
+            ),
             None => delete(&self.state, attributes(&T::key(name))),
         }
     }
 
     async fn transact(&self, writes: Vec<TransactWriteItem>) -> Stored<()> {
-        self.call("write", &self.bindings, Box::pin(self.tables.transact_write_items().set_transact_items(Some(writes)).send()))
-            .await
-            .map(drop)
+        self.call(
+            "write",
+            &self.bindings,
+            Box::pin(
+                self.tables
+                    .transact_write_items()
+                    .set_transact_items(Some(writes))
+                    .send(),
+            ),
+        )
+        .await
+        .map(drop)
     }
 }
 
 impl Store for Dynamo {
     async fn specs(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, String>> {
         let items = if let Some(names) = names {
-            self.batch_get(&self.bindings, names.iter().map(name_key).collect()).await?
+            self.batch_get(&self.bindings, names.iter().map(name_key).collect())
+                .await?
         } else {
-            let pages = self.tables.scan().table_name(&self.bindings).consistent_read(true).into_paginator().items();
-            self.call("read", &self.bindings, pages.send().try_collect()).await?
+            let pages = self
+                .tables
+                .scan()
+                .table_name(&self.bindings)
+                .consistent_read(true)
+                .into_paginator()
+                .items();
+            self.call("read", &self.bindings, pages.send().try_collect())
+                .await?
         };
         let text = |item: &mut Attributes, key: &str| {
-            if let Some(AttributeValue::S(text)) = item.remove(key) { text } else { String::new() }
+            if let Some(AttributeValue::S(text)) = item.remove(key) {
+                text
+            } else {
+                String::new()
+            }
         };
-        let specs = items.into_iter().map(|mut item| (Name::from(text(&mut item, "name").as_str()), text(&mut item, "spec")));
+        let specs = items.into_iter().map(|mut item| {
+            (
+                Name::from(text(&mut item, "name").as_str()),
+                text(&mut item, "spec"),
+            )
+        });
         Ok(specs.filter(|(name, _)| name.fits_a_key()).collect())
     }
 
     async fn get(&self, keys: &[Key]) -> Stored<BTreeMap<Key, String>> {
-        Ok(self.open(self.envelopes(keys).await?).await?.into_iter().collect())
+        Ok(self
+            .open(self.envelopes(keys).await?)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     async fn list(&self, partition: &str, most: usize) -> Stored<Vec<(String, String)>> {
-        let query = self.tables.query().table_name(&self.state).consistent_read(true).scan_index_forward(false);
-        let query =
-            query.key_condition_expression("pk = :pk").expression_attribute_values(":pk", AttributeValue::S(partition.into()));
-        let mut items = query.set_limit(i32::try_from(most).ok()).into_paginator().items().send();
+        let query = self
+            .tables
+            .query()
+            .table_name(&self.state)
+            .consistent_read(true)
+            .scan_index_forward(false);
+        let query = query
+            .key_condition_expression("pk = :pk")
+            .expression_attribute_values(":pk", AttributeValue::S(partition.into()));
+        let mut items = query
+            .set_limit(i32::try_from(most).ok())
+            .into_paginator()
+            .items()
+            .send();
         let mut heads = Vec::new();
         while heads.len() < most
             && let Some(item) = self.call("read", &self.state, items.try_next()).await?
         {
             heads.push(envelope(item)?);
         }
-        Ok(self.open(heads).await?.into_iter().map(|(key, json)| (key.sk, json)).collect())
+        Ok(self
+            .open(heads)
+            .await?
+            .into_iter()
+            .map(|(key, json)| (key.sk, json))
+            .collect())
     }
 
-    async fn put(&self, key: &Key, json: String, expires: Option<Timestamp>) -> Stored<Option<String>> {
+    async fn put(
+        &self,
+        key: &Key,
+        json: String,
+        expires: Option<Timestamp>,
+    ) -> Stored<Option<String>> {
         let (head, parts) = Envelope::seal(key, json, expires);
         try_join_all(parts.iter().map(|part| self.put_item(part))).await?;
         let old = self.put_item(&head).await?;
@@ -213,22 +342,39 @@ impl Store for Dynamo {
     }
 
     async fn delete_if(&self, key: &Key, json: String) -> Stored<()> {
-        self.delete_where(attributes(key), "json", AttributeValue::S(json)).await
+        self.delete_where(attributes(key), "json", AttributeValue::S(json))
+            .await
     }
 
-    async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool> {
-        let request = self.tables.put_item().table_name(&self.state).set_item(Some(lease_key(name)));
-        let request = (request.item("format", number(FORMAT.into())).item("holder", number(owner)))
-            .item("lapses", number(until.0))
-            .item("expires", number(until.seconds() + 3600))
-            .condition_expression("attribute_not_exists(pk) OR lapses <= :now OR holder = :holder")
-            .expression_attribute_values(":now", number(now.0))
-            .expression_attribute_values(":holder", number(owner));
-        self.call("take a lease in", &self.state, async { condition_held(Box::pin(request.send()).await) }).await
+    async fn try_lease(
+        &self,
+        name: &str,
+        owner: u64,
+        now: Timestamp,
+        until: Timestamp,
+    ) -> Stored<bool> {
+        let request = self
+            .tables
+            .put_item()
+            .table_name(&self.state)
+            .set_item(Some(lease_key(name)));
+        let request = (request
+            .item("format", number(FORMAT.into()))
+            .item("holder", number(owner)))
+        .item("lapses", number(until.0))
+        .item("expires", number(until.seconds() + 3600))
+        .condition_expression("attribute_not_exists(pk) OR lapses <= :now OR holder = :holder")
+        .expression_attribute_values(":now", number(now.0))
+        .expression_attribute_values(":holder", number(owner));
+        self.call("take a lease in", &self.state, async {
+            condition_held(Box::pin(request.send()).await)
+        })
+        .await
     }
 
     async fn release(&self, name: &str, owner: u64) -> Stored<()> {
-        self.delete_where(lease_key(name), "holder", number(owner)).await
+        self.delete_where(lease_key(name), "holder", number(owner))
+            .await
     }
 
     async fn send(&self, message: String, delay: Duration) -> Stored<()> {
@@ -236,7 +382,9 @@ impl Store for Dynamo {
     }
 }
 
-fn condition_held<T, E: ProvideErrorMetadata, R>(result: Result<T, SdkError<E, R>>) -> Result<bool, SdkError<E, R>> {
+fn condition_held<T, E: ProvideErrorMetadata, R>(
+    result: Result<T, SdkError<E, R>>,
+) -> Result<bool, SdkError<E, R>> {
     match result {
         Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
         other => other.map(|_| true),
@@ -248,8 +396,10 @@ fn attributes(value: &impl serde::Serialize) -> Attributes {
 }
 
 fn envelope(item: Attributes) -> Stored<Envelope> {
-    serde_dynamo::from_item(item)
-        .map_err(|error| StoreError::Unreadable { key: "that was found".into(), cause: error.to_string() })
+    serde_dynamo::from_item(item).map_err(|error| StoreError::Unreadable {
+        key: "that was found".into(),
+        cause: error.to_string(),
+    })
 }
 
 fn name_key(name: &Name) -> Attributes {
@@ -257,7 +407,10 @@ fn name_key(name: &Name) -> Attributes {
 }
 
 fn lease_key(name: &str) -> Attributes {
-    attributes(&Key { pk: format!("lease/{name}"), sk: super::ONLY.into() })
+    attributes(&Key {
+        pk: format!("lease/{name}"),
+        sk: super::ONLY.into(),
+    })
 }
 
 fn number(value: u64) -> AttributeValue {
@@ -265,9 +418,25 @@ fn number(value: u64) -> AttributeValue {
 }
 
 fn put(table: &str, item: Attributes) -> TransactWriteItem {
-    TransactWriteItem::builder().set_put(Put::builder().table_name(table).set_item(Some(item)).build().ok()).build()
+    TransactWriteItem::builder()
+        .set_put(
+            Put::builder()
+                .table_name(table)
+                .set_item(Some(item))
+                .build()
+                .ok(),
+        )
+        .build()
 }
 
 fn delete(table: &str, key: Attributes) -> TransactWriteItem {
-    TransactWriteItem::builder().set_delete(Delete::builder().table_name(table).set_key(Some(key)).build().ok()).build()
+    TransactWriteItem::builder()
+        .set_delete(
+            Delete::builder()
+                .table_name(table)
+                .set_key(Some(key))
+                .build()
+                .ok(),
+        )
+        .build()
 }

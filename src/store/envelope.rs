@@ -43,41 +43,81 @@ struct Parts {
 
 impl Envelope {
     fn empty(key: Key, expires: Option<Timestamp>) -> Self {
-        Self { pk: key.pk, sk: key.sk, format: FORMAT, expires: expires.map(Timestamp::seconds), ..Self::default() }
+        Self {
+            pk: key.pk,
+            sk: key.sk,
+            format: FORMAT,
+            expires: expires.map(Timestamp::seconds),
+            ..Self::default()
+        }
     }
 
     /// Returns the item, and the parts to write before it.
     pub fn seal(key: &Key, json: String, expires: Option<Timestamp>) -> (Self, Vec<Self>) {
         let mut head = Self::empty(key.clone(), expires);
         if json.len() <= MOST_PLAIN {
-            return (Self { json: Some(json), ..head }, Vec::new());
+            return (
+                Self {
+                    json: Some(json),
+                    ..head
+                },
+                Vec::new(),
+            );
         }
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let gzip = encoder.write_all(json.as_bytes()).and_then(|()| encoder.finish()).expect("writing to memory cannot fail");
+        let gzip = encoder
+            .write_all(json.as_bytes())
+            .and_then(|()| encoder.finish())
+            .expect("writing to memory cannot fail");
         if gzip.len() <= MOST_IN_ONE {
-            return (Self { gzip: Some(gzip.into()), ..head }, Vec::new());
+            return (
+                Self {
+                    gzip: Some(gzip.into()),
+                    ..head
+                },
+                Vec::new(),
+            );
         }
-        head.parts = Some(Parts { generation: format!("{:016x}", fastrand::u64(..)), count: gzip.len().div_ceil(MOST_IN_ONE) });
-        let part = |(key, bytes): (Key, &[u8])| Self { gzip: Some(bytes.to_vec().into()), ..Self::empty(key, expires) };
-        let parts = head.part_keys().into_iter().zip(gzip.chunks(MOST_IN_ONE)).map(part).collect();
+        head.parts = Some(Parts {
+            generation: format!("{:016x}", fastrand::u64(..)),
+            count: gzip.len().div_ceil(MOST_IN_ONE),
+        });
+        let part = |(key, bytes): (Key, &[u8])| Self {
+            gzip: Some(bytes.to_vec().into()),
+            ..Self::empty(key, expires)
+        };
+        let parts = head
+            .part_keys()
+            .into_iter()
+            .zip(gzip.chunks(MOST_IN_ONE))
+            .map(part)
+            .collect();
         (head, parts)
     }
 
     pub fn key(&self) -> Key {
-        Key { pk: self.pk.clone(), sk: self.sk.clone() }
+        Key {
+            pk: self.pk.clone(),
+            sk: self.sk.clone(),
+        }
     }
 
     pub fn part_keys(&self) -> Vec<Key> {
-        let keys = self
-            .parts
-            .iter()
-            .flat_map(|parts| (0..parts.count).map(|n| Key { pk: format!("part/{}", parts.generation), sk: format!("{n:04}") }));
+        let keys = self.parts.iter().flat_map(|parts| {
+            (0..parts.count).map(|n| Key {
+                pk: format!("part/{}", parts.generation),
+                sk: format!("{n:04}"),
+            })
+        });
         keys.collect()
     }
 
     pub fn open(self, mut parts: Vec<Self>) -> Stored<(Key, String)> {
         let key = self.key();
-        let unreadable = |cause| StoreError::Unreadable { key: format!("{}/{}", key.pk, key.sk), cause };
+        let unreadable = |cause| StoreError::Unreadable {
+            key: format!("{}/{}", key.pk, key.sk),
+            cause,
+        };
         if self.format != FORMAT {
             return Err(unreadable(format!(
                 "its format is {}, and this release reads {FORMAT}; use the release that wrote it",
@@ -88,9 +128,16 @@ impl Envelope {
             return Ok((key, json));
         }
         parts.sort_by(|a, b| a.sk.cmp(&b.sk));
-        let gzip: Vec<_> = self.gzip.into_iter().chain(parts.into_iter().filter_map(|part| part.gzip)).flatten().collect();
+        let gzip: Vec<_> = self
+            .gzip
+            .into_iter()
+            .chain(parts.into_iter().filter_map(|part| part.gzip))
+            .flatten()
+            .collect();
         let mut json = String::new();
-        GzDecoder::new(&gzip[..]).read_to_string(&mut json).map_err(|error| unreadable(error.to_string()))?;
+        GzDecoder::new(&gzip[..])
+            .read_to_string(&mut json)
+            .map_err(|error| unreadable(error.to_string()))?;
         Ok((key, json))
     }
 }
@@ -101,8 +148,17 @@ mod tests {
 
     fn sealed(length: usize) -> (String, Envelope, Vec<Envelope>) {
         let mut random = fastrand::Rng::with_seed(1);
-        let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(length).collect();
-        let (head, parts) = Envelope::seal(&Key { pk: "targets".into(), sk: "web".into() }, text.clone(), None);
+        let text: String = std::iter::repeat_with(|| random.alphanumeric())
+            .take(length)
+            .collect();
+        let (head, parts) = Envelope::seal(
+            &Key {
+                pk: "targets".into(),
+                sk: "web".into(),
+            },
+            text.clone(),
+            None,
+        );
         (text, head, parts)
     }
 
@@ -111,7 +167,13 @@ mod tests {
         for (length, part_count) in [(10, 0), (100_000, 0), (1_000_000, 3)] {
             let (text, head, mut parts) = sealed(length);
             assert_eq!(parts.len(), part_count);
-            assert!(parts.iter().chain([&head]).all(|item| item.gzip.as_ref().map_or(0, |bytes| bytes.len()) < 390_000));
+            assert!(
+                parts.iter().chain([&head]).all(|item| item
+                    .gzip
+                    .as_ref()
+                    .map_or(0, |bytes| bytes.len())
+                    < 390_000)
+            );
             parts.reverse();
             assert_eq!(head.open(parts).unwrap().1, text);
         }
@@ -122,7 +184,16 @@ mod tests {
         let (_, head, mut parts) = sealed(1_000_000);
         parts.pop();
         assert!(head.open(parts).is_err());
-        let newer = Envelope { format: 2, ..sealed(10).1 };
-        assert!(newer.open(Vec::new()).unwrap_err().to_string().contains("its format is 2"));
+        let newer = Envelope {
+            format: 2,
+            ..sealed(10).1
+        };
+        assert!(
+            newer
+                .open(Vec::new())
+                .unwrap_err()
+                .to_string()
+                .contains("its format is 2")
+        );
     }
 }

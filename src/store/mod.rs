@@ -20,7 +20,10 @@ use crate::aws::classify;
 use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::settings::Parameters;
-use crate::state::{Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger};
+use crate::state::{
+    Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route,
+    RuleLedger,
+};
 use crate::status::HistoryEntry;
 use crate::time::Timestamp;
 
@@ -46,8 +49,14 @@ impl StoreError {
         R: std::fmt::Debug,
     {
         match classify(error) {
-            Fault { kind: FaultKind::NoSuchStore, .. } => Self::Missing(format!("the {kind} {name}")),
-            fault => Self::Call { action: format!("{verb} {name}"), fault },
+            Fault {
+                kind: FaultKind::NoSuchStore,
+                ..
+            } => Self::Missing(format!("the {kind} {name}")),
+            fault => Self::Call {
+                action: format!("{verb} {name}"),
+                fault,
+            },
         }
     }
 }
@@ -68,12 +77,23 @@ pub trait Store {
     /// The sort keys and values of a partition, the highest first.
     async fn list(&self, partition: &str, most: usize) -> Stored<Vec<(String, String)>>;
     /// Returns the value that it replaced, if that was a small one.
-    async fn put(&self, key: &Key, json: String, expires: Option<Timestamp>) -> Stored<Option<String>>;
+    async fn put(
+        &self,
+        key: &Key,
+        json: String,
+        expires: Option<Timestamp>,
+    ) -> Stored<Option<String>>;
     async fn delete(&self, key: &Key) -> Stored<()>;
     /// Does nothing unless the item still has this small value.
     async fn delete_if(&self, key: &Key, json: String) -> Stored<()>;
     /// False if another owner has it until after `now`.
-    async fn try_lease(&self, name: &str, owner: u64, now: Timestamp, until: Timestamp) -> Stored<bool>;
+    async fn try_lease(
+        &self,
+        name: &str,
+        owner: u64,
+        now: Timestamp,
+        until: Timestamp,
+    ) -> Stored<bool>;
     async fn release(&self, name: &str, owner: u64) -> Stored<()>;
     async fn send(&self, message: String, delay: Duration) -> Stored<()>;
 }
@@ -82,7 +102,10 @@ pub trait Item: Serialize + DeserializeOwned {
     const PARTITION: &str;
 
     fn key(name: &str) -> Key {
-        Key { pk: Self::PARTITION.into(), sk: name.into() }
+        Key {
+            pk: Self::PARTITION.into(),
+            sk: name.into(),
+        }
     }
 
     /// When DynamoDB may delete it.
@@ -116,7 +139,11 @@ impl Item for RuleLedger {
 
     /// With no claim left, no run comes back to it once the rules that it disowns have stopped showing their tags.
     fn expires(&self) -> Option<Timestamp> {
-        let last = self.disowned.values().max().filter(|last| self.claims.is_empty() && **last != Timestamp::NEVER)?;
+        let last = self
+            .disowned
+            .values()
+            .max()
+            .filter(|last| self.claims.is_empty() && **last != Timestamp::NEVER)?;
         Some(*last + Duration::from_hours(1))
     }
 }
@@ -138,8 +165,10 @@ impl Item for Directive {
 }
 
 fn decode<T: DeserializeOwned>(partition: &str, name: &str, json: &str) -> Stored<T> {
-    serde_json::from_str(json)
-        .map_err(|error| StoreError::Unreadable { key: format!("{partition}/{name}"), cause: error.to_string() })
+    serde_json::from_str(json).map_err(|error| StoreError::Unreadable {
+        key: format!("{partition}/{name}"),
+        cause: error.to_string(),
+    })
 }
 
 pub fn encode(value: &impl Serialize) -> String {
@@ -151,7 +180,10 @@ pub struct Fetched(BTreeMap<Key, String>);
 
 impl Fetched {
     pub fn take<T: Item>(&mut self, name: &str) -> Stored<Option<T>> {
-        self.0.remove(&T::key(name)).map(|json| decode(T::PARTITION, name, &json)).transpose()
+        self.0
+            .remove(&T::key(name))
+            .map(|json| decode(T::PARTITION, name, &json))
+            .transpose()
     }
 }
 
@@ -165,22 +197,44 @@ pub trait Items: Store {
         self.fetch(&[T::key(name)]).await?.take(name)
     }
 
-    async fn read_named<'a, T: Item>(&self, names: impl Iterator<Item = &'a Name> + Clone) -> Stored<BTreeMap<Name, T>> {
-        let mut fetched = self.fetch(&names.clone().map(|name| T::key(name)).collect::<Vec<_>>()).await?;
-        names.filter_map(|name| fetched.take(name).transpose().map(|item| Ok((name.clone(), item?)))).collect()
+    async fn read_named<'a, T: Item>(
+        &self,
+        names: impl Iterator<Item = &'a Name> + Clone,
+    ) -> Stored<BTreeMap<Name, T>> {
+        let mut fetched = self
+            .fetch(&names.clone().map(|name| T::key(name)).collect::<Vec<_>>())
+            .await?;
+        names
+            .filter_map(|name| {
+                fetched
+                    .take(name)
+                    .transpose()
+                    .map(|item| Ok((name.clone(), item?)))
+            })
+            .collect()
     }
 
     async fn read_all<T: Item>(&self) -> Stored<BTreeMap<Name, T>> {
         let items = self.list(T::PARTITION, usize::MAX).await?;
-        items.iter().map(|(name, json)| Ok((name.as_str().into(), decode(T::PARTITION, name, json)?))).collect()
+        items
+            .iter()
+            .map(|(name, json)| Ok((name.as_str().into(), decode(T::PARTITION, name, json)?)))
+            .collect()
     }
 
     async fn write<T: Item>(&self, name: &str, item: &T) -> Stored<()> {
-        self.put(&T::key(name), encode(item), item.expires()).await.map(drop)
+        self.put(&T::key(name), encode(item), item.expires())
+            .await
+            .map(drop)
     }
 
     /// Makes the stored item `new`, unless it already is.
-    async fn update<T: Item + PartialEq>(&self, name: &str, old: Option<&T>, new: Option<&T>) -> Stored<()> {
+    async fn update<T: Item + PartialEq>(
+        &self,
+        name: &str,
+        old: Option<&T>,
+        new: Option<&T>,
+    ) -> Stored<()> {
         match new {
             _ if old == new => Ok(()),
             Some(item) => self.write(name, item).await,
@@ -196,20 +250,27 @@ pub trait Items: Store {
     /// Returns the epoch that it replaced.
     async fn replace_epoch(&self, epoch: Epoch) -> Stored<Option<Epoch>> {
         let old = self.put(&Epoch::key(ONLY), encode(&epoch), None).await?;
-        old.map(|json| decode(Epoch::PARTITION, ONLY, &json)).transpose()
+        old.map(|json| decode(Epoch::PARTITION, ONLY, &json))
+            .transpose()
     }
 
     /// DynamoDB takes days to delete what has expired, so that is left out here.
     async fn directives(&self, now: Timestamp) -> Stored<Directives> {
         let all = self.read_all::<Directive>().await?.into_values();
-        Ok(Directives(all.filter(|directive| now < directive.until()).map(|directive| (directive.key(), directive)).collect()))
+        Ok(Directives(
+            all.filter(|directive| now < directive.until())
+                .map(|directive| (directive.key(), directive))
+                .collect(),
+        ))
     }
 
     /// Every run reads all the directives, and a Spot fleet leaves many behind.
     async fn drop_expired_directives(&self, now: Timestamp) -> Stored<()> {
         let all = self.read_all::<Directive>().await?;
         try_join_all(
-            all.iter().filter(|(_, directive)| directive.until() <= now).map(|(key, directive)| self.spend(key, directive)),
+            all.iter()
+                .filter(|(_, directive)| directive.until() <= now)
+                .map(|(key, directive)| self.spend(key, directive)),
         )
         .await
         .map(drop)
@@ -224,14 +285,23 @@ pub trait Items: Store {
     }
 
     async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {
-        let key = Key { pk: format!("history/{name}"), sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)) };
-        self.put(&key, encode(entry), Some(entry.time.0 + HISTORY_KEPT)).await.map(drop)
+        let key = Key {
+            pk: format!("history/{name}"),
+            sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)),
+        };
+        self.put(&key, encode(entry), Some(entry.time.0 + HISTORY_KEPT))
+            .await
+            .map(drop)
     }
 
     /// Newest first.
     async fn history(&self, name: &Name, most: usize) -> Stored<Vec<HistoryEntry>> {
         let partition = format!("history/{name}");
-        self.list(&partition, most).await?.iter().map(|(time, json)| decode(&partition, time, json)).collect()
+        self.list(&partition, most)
+            .await?
+            .iter()
+            .map(|(time, json)| decode(&partition, time, json))
+            .collect()
     }
 }
 

@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::{Item, encode};
 use crate::settings::Parameters;
-use crate::state::{Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger};
+use crate::state::{
+    Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger,
+};
 use crate::status::HistoryEntry;
 use crate::trigger::Message;
 
@@ -22,9 +24,9 @@ fn reread<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
 /// Later releases may add fields, and lose none.
 fn holds_all_of(new: &Value, old: &Value) -> bool {
     match (new, old) {
-        (Value::Object(new), Value::Object(old)) => {
-            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| holds_all_of(new, old)))
-        }
+        (Value::Object(new), Value::Object(old)) => old
+            .iter()
+            .all(|(key, old)| new.get(key).is_some_and(|new| holds_all_of(new, old))),
         (Value::Array(new), Value::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds_all_of(new, old))
         }
@@ -52,7 +54,10 @@ fn every_item_and_message_of_format_1_opens_whole() {
             "message" => reread::<Message>,
             other => panic!("nothing reads the partition {other} any more"),
         };
-        assert!(holds_all_of(&read(&item["value"]), &item["value"]), "{line}");
+        assert!(
+            holds_all_of(&read(&item["value"]), &item["value"]),
+            "{line}"
+        );
     }
 }
 
@@ -60,9 +65,19 @@ fn every_item_and_message_of_format_1_opens_whole() {
 #[test]
 fn directives_and_partings_of_format_1_are_written_back_to_the_letter() {
     fn rewritten<T: Item>() -> usize {
-        let lines = FORMAT_1.lines().filter(|line| line.starts_with(&format!(r#"{{"pk":"{}""#, T::PARTITION)));
-        let texts = lines.map(|line| line.split_once(r#""value":"#).unwrap().1.strip_suffix('}').unwrap());
-        texts.inspect(|text| assert_eq!(encode(&serde_json::from_str::<T>(text).unwrap()), *text)).count()
+        let lines = FORMAT_1
+            .lines()
+            .filter(|line| line.starts_with(&format!(r#"{{"pk":"{}""#, T::PARTITION)));
+        let texts = lines.map(|line| {
+            line.split_once(r#""value":"#)
+                .unwrap()
+                .1
+                .strip_suffix('}')
+                .unwrap()
+        });
+        texts
+            .inspect(|text| assert_eq!(encode(&serde_json::from_str::<T>(text).unwrap()), *text))
+            .count()
     }
     assert_eq!((rewritten::<Directive>(), rewritten::<Parting>()), (5, 1));
 }

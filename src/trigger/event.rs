@@ -33,18 +33,36 @@ pub struct Things {
 pub struct SpotWarning(pub Option<Timestamp>);
 
 /// None for a kind of event that lbsync has no use for.
-pub fn read(source: &str, kind: &str, detail: &Value, envelope: &Value) -> Option<(Concern, Cause)> {
-    let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
-    let mut things = Things { account: text(&envelope["account"]), region: text(&envelope["region"]), ..Things::default() };
+pub fn read(
+    source: &str,
+    kind: &str,
+    detail: &Value,
+    envelope: &Value,
+) -> Option<(Concern, Cause)> {
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .map(String::from)
+    };
+    let mut things = Things {
+        account: text(&envelope["account"]),
+        region: text(&envelope["region"]),
+        ..Things::default()
+    };
     let mut cause = Cause::new(kind);
     match (source, kind) {
-        ("aws.events" | "aws.scheduler", "Scheduled Event") => return Some((Concern::Sweep, Cause::new("sweep"))),
+        ("aws.events" | "aws.scheduler", "Scheduled Event") => {
+            return Some((Concern::Sweep, Cause::new("sweep")));
+        }
         ("aws.ec2", "EC2 Instance State-change Notification") => {
             things.may_precede_start = detail["state"] == "pending";
             things.mention(&detail["instance-id"]);
         }
         ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
-            let time = envelope["time"].as_str().and_then(|time| humantime::parse_rfc3339_weak(time).ok());
+            let time = envelope["time"]
+                .as_str()
+                .and_then(|time| humantime::parse_rfc3339_weak(time).ok());
             things.spot_warning = Some(SpotWarning(time.map(Timestamp::from)));
             things.mention(&detail["instance-id"]);
         }
@@ -52,17 +70,20 @@ pub fn read(source: &str, kind: &str, detail: &Value, envelope: &Value) -> Optio
             things.may_precede_start = true;
             things.mention(&envelope["resources"]);
         }
-        ("aws.ec2" | "aws.elasticloadbalancing" | "aws.autoscaling", "AWS API Call via CloudTrail")
-            if detail["errorCode"].is_null() =>
-        {
+        (
+            "aws.ec2" | "aws.elasticloadbalancing" | "aws.autoscaling",
+            "AWS API Call via CloudTrail",
+        ) if detail["errorCode"].is_null() => {
             let (call, parameters) = (text(&detail["eventName"])?, &detail["requestParameters"]);
             things.mention(parameters);
             things.mention(&detail["responseElements"]["targetGroups"]);
             things.scaling_group = text(&parameters["autoScalingGroupName"]);
-            things.some_rule =
-                call.contains("SecurityGroup") && parameters.get("groupName").is_some() && parameters.get("groupId").is_none();
+            things.some_rule = call.contains("SecurityGroup")
+                && parameters.get("groupName").is_some()
+                && parameters.get("groupId").is_none();
             cause = Cause {
-                caller: text(&detail["userIdentity"]["arn"]).or_else(|| text(&detail["userIdentity"]["invokedBy"])),
+                caller: text(&detail["userIdentity"]["arn"])
+                    .or_else(|| text(&detail["userIdentity"]["invokedBy"])),
                 ..Cause::new(call)
             };
         }
@@ -106,24 +127,42 @@ impl Things {
     /// The ARN of a listener or of its rule holds that of its load balancer.
     fn mention_elb(&mut self, text: &str, arn: &Arn<'_>) {
         self.target_groups.extend(GroupKey::from_arn(text));
-        if let ["loadbalancer" | "listener" | "listener-rule", kind, name, id, ..] =
-            arn.resource.split('/').collect::<Vec<_>>()[..]
+        if let [
+            "loadbalancer" | "listener" | "listener-rule",
+            kind,
+            name,
+            id,
+            ..,
+        ] = arn.resource.split('/').collect::<Vec<_>>()[..]
         {
-            self.others.insert(format!("{}loadbalancer/{kind}/{name}/{id}", text.trim_end_matches(arn.resource)));
+            self.others.insert(format!(
+                "{}loadbalancer/{kind}/{name}/{id}",
+                text.trim_end_matches(arn.resource)
+            ));
         }
     }
 
     pub fn instance_in((account, region): (&str, &str), id: &InstanceId) -> Self {
-        Self { account: Some(account.into()), region: Some(region.into()), instances: [id.clone()].into(), ..Self::default() }
+        Self {
+            account: Some(account.into()),
+            region: Some(region.into()),
+            instances: [id.clone()].into(),
+            ..Self::default()
+        }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
-        let members = self.instances.iter().map(|id| &**id).chain(self.interfaces.iter().map(|id| &**id));
+        let members = self
+            .instances
+            .iter()
+            .map(|id| &**id)
+            .chain(self.interfaces.iter().map(|id| &**id));
         members.chain(self.others.iter().map(String::as_str))
     }
 
     pub fn may_be_in(&self, (account, region): (&str, &str)) -> bool {
-        self.account.as_ref().is_none_or(|own| own == account) && self.region.as_ref().is_none_or(|own| own == region)
+        self.account.as_ref().is_none_or(|own| own == account)
+            && self.region.as_ref().is_none_or(|own| own == region)
     }
 
     /// Whether it is about members alone, and so cannot have changed what is remembered of groups and networks.
@@ -141,7 +180,13 @@ mod tests {
     fn things(name: &str, parameters: &Value) -> Things {
         let detail = json!({"eventName": name, "requestParameters": parameters});
         let payload = json!({"source": "aws.ec2", "detail-type": "AWS API Call via CloudTrail", "detail": detail});
-        match crate::trigger::parse(&payload).unwrap().triggers.pop().unwrap().concern {
+        match crate::trigger::parse(&payload)
+            .unwrap()
+            .triggers
+            .pop()
+            .unwrap()
+            .concern
+        {
             Concern::Things(things) => things,
             other => panic!("{other:?}"),
         }
@@ -149,11 +194,26 @@ mod tests {
 
     #[test]
     fn ids_are_found_in_every_shape_that_cloudtrail_uses() {
-        let wrapped = things("ModifySecurityGroupRules", &json!({"ModifySecurityGroupRulesRequest": {"GroupId": "sg-1"}}));
+        let wrapped = things(
+            "ModifySecurityGroupRules",
+            &json!({"ModifySecurityGroupRulesRequest": {"GroupId": "sg-1"}}),
+        );
         assert_eq!(wrapped.others, ["sg-1".to_owned()].into());
-        assert!(things("RevokeSecurityGroupIngress", &json!({"groupName": "default"})).some_rule);
+        assert!(
+            things(
+                "RevokeSecurityGroupIngress",
+                &json!({"groupName": "default"})
+            )
+            .some_rule
+        );
         let prefix = "arn:aws:elasticloadbalancing:us-east-1:123456789012:";
-        let listener = things("DeleteListener", &json!({"listenerArn": format!("{prefix}listener/net/edge/12/34")}));
-        assert_eq!(listener.others, [format!("{prefix}loadbalancer/net/edge/12")].into());
+        let listener = things(
+            "DeleteListener",
+            &json!({"listenerArn": format!("{prefix}listener/net/edge/12/34")}),
+        );
+        assert_eq!(
+            listener.others,
+            [format!("{prefix}loadbalancer/net/edge/12")].into()
+        );
     }
 }

@@ -68,12 +68,19 @@ pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
     let records = records.as_array().ok_or(PayloadError::Unknown)?;
     let dry_run = is_dry(payload)?;
     for record in records {
-        let id = record["messageId"].as_str().or(record["dynamodb"]["SequenceNumber"].as_str());
+        let id = record["messageId"]
+            .as_str()
+            .or(record["dynamodb"]["SequenceNumber"].as_str());
         match (batched(record), id) {
             (Ok(trigger), _) => {
-                request.triggers.extend(trigger.map(|trigger| Trigger { dry_run: dry_run || trigger.dry_run, ..trigger }));
+                request.triggers.extend(trigger.map(|trigger| Trigger {
+                    dry_run: dry_run || trigger.dry_run,
+                    ..trigger
+                }));
             }
-            (Err(error), None) if records.iter().all(|record| batched(record).is_err()) => return Err(error),
+            (Err(error), None) if records.iter().all(|record| batched(record).is_err()) => {
+                return Err(error);
+            }
             (Err(error), id) => {
                 tracing::error!(record = id, %error, "unreadable record");
                 request.failures.extend(id.map(String::from));
@@ -84,26 +91,54 @@ pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
 }
 
 fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
-    if let Some(name) = record["dynamodb"]["Keys"]["name"]["S"].as_str().map(Name::from) {
+    if let Some(name) = record["dynamodb"]["Keys"]["name"]["S"]
+        .as_str()
+        .map(Name::from)
+    {
         let removed = record["eventName"] == "REMOVE";
         let seconds = record["dynamodb"]["ApproximateCreationDateTime"].as_f64();
-        let time = seconds.and_then(|seconds| Some(Timestamp(0) + Duration::try_from_secs_f64(seconds).ok()?));
-        let last = record["dynamodb"]["OldImage"]["spec"]["S"].as_str().filter(|_| removed);
-        let last = last.map(|text| Removal { last_document: text.into(), time });
-        let cause = Cause::new(if removed { "binding deleted" } else { "binding stored" });
-        return Ok(Some(Trigger { concern: Concern::Stored(name, last), cause, dry_run: false }));
+        let time = seconds
+            .and_then(|seconds| Some(Timestamp(0) + Duration::try_from_secs_f64(seconds).ok()?));
+        let last = record["dynamodb"]["OldImage"]["spec"]["S"]
+            .as_str()
+            .filter(|_| removed);
+        let last = last.map(|text| Removal {
+            last_document: text.into(),
+            time,
+        });
+        let cause = Cause::new(if removed {
+            "binding deleted"
+        } else {
+            "binding stored"
+        });
+        return Ok(Some(Trigger {
+            concern: Concern::Stored(name, last),
+            cause,
+            dry_run: false,
+        }));
     }
     let body = record["body"].as_str().ok_or(PayloadError::Unknown)?;
-    single(&serde_json::from_str(body).map_err(|error| PayloadError::Malformed("JSON text", error))?)
+    single(
+        &serde_json::from_str(body).map_err(|error| PayloadError::Malformed("JSON text", error))?,
+    )
 }
 
 /// Events may have any keys, but a misspelt `dryRun` must not start a real run.
 fn is_dry(payload: &Value) -> Result<bool, PayloadError> {
-    let is_misspelt = |key: &&String| *key != "dryRun" && key.replace(['-', '_'], "").eq_ignore_ascii_case("dryrun");
-    if let Some(key) = payload.as_object().into_iter().flat_map(Map::keys).find(is_misspelt) {
+    let is_misspelt = |key: &&String| {
+        *key != "dryRun" && key.replace(['-', '_'], "").eq_ignore_ascii_case("dryrun")
+    };
+    if let Some(key) = payload
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .find(is_misspelt)
+    {
         return Err(PayloadError::Misspelt(key.clone()));
     }
-    Ok(Option::deserialize(&payload["dryRun"]).map_err(|error| PayloadError::Malformed("dryRun", error))?.unwrap_or(false))
+    Ok(Option::deserialize(&payload["dryRun"])
+        .map_err(|error| PayloadError::Malformed("dryRun", error))?
+        .unwrap_or(false))
 }
 
 fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
@@ -124,27 +159,44 @@ fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
         };
         Some((concern, Cause::new("manual run")))
     } else if let Some(message) = payload.get("lbsync") {
-        let message = Message::deserialize(message).map_err(|error| PayloadError::Malformed("message of lbsync's", error))?;
+        let message = Message::deserialize(message)
+            .map_err(|error| PayloadError::Malformed("message of lbsync's", error))?;
         Some(match message {
-            Message::Command { command, instance: Some(id), .. } => (
-                Concern::Things(Things { instances: [id.clone()].into(), ..Things::default() }),
+            Message::Command {
+                command,
+                instance: Some(id),
+                ..
+            } => (
+                Concern::Things(Things {
+                    instances: [id.clone()].into(),
+                    ..Things::default()
+                }),
                 Cause::new(format!("lbsync {command} {id}")),
             ),
-            Message::Command { command, binding, .. } => {
-                (Concern::Named(binding.into_iter().collect()), Cause::new(format!("lbsync {command}")))
-            }
+            Message::Command {
+                command, binding, ..
+            } => (
+                Concern::Named(binding.into_iter().collect()),
+                Cause::new(format!("lbsync {command}")),
+            ),
             message => (Concern::Queued(message), Cause::default()),
         })
     } else {
-        let (Some(source), Some(kind), Some(detail)) =
-            (payload["source"].as_str(), payload["detail-type"].as_str(), payload.get("detail"))
-        else {
+        let (Some(source), Some(kind), Some(detail)) = (
+            payload["source"].as_str(),
+            payload["detail-type"].as_str(),
+            payload.get("detail"),
+        ) else {
             return Err(PayloadError::Unknown);
         };
         event::read(source, kind, detail, payload)
     };
     let dry_run = is_dry(payload)?;
-    Ok(found.map(|(concern, cause)| Trigger { concern, cause, dry_run }))
+    Ok(found.map(|(concern, cause)| Trigger {
+        concern,
+        cause,
+        dry_run,
+    }))
 }
 
 #[cfg(test)]
@@ -168,11 +220,16 @@ mod tests {
 
     #[test]
     fn an_unreadable_record_fails_alone() {
-        let records =
-            [json!({"messageId": "bad", "body": "{}"}), json!({"messageId": "good", "body": r#"{"reconcile": "web"}"#})];
+        let records = [
+            json!({"messageId": "bad", "body": "{}"}),
+            json!({"messageId": "good", "body": r#"{"reconcile": "web"}"#}),
+        ];
         let request = parse(&json!({ "Records": records })).unwrap();
         assert_eq!(request.failures, ["bad"]);
-        assert_eq!(request.triggers[0].concern, Concern::Named(vec!["web".into()]));
+        assert_eq!(
+            request.triggers[0].concern,
+            Concern::Named(vec!["web".into()])
+        );
         assert!(parse(&json!({"Records": [{"eventSource": "aws:s3"}]})).is_err());
     }
 }

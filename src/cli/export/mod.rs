@@ -11,9 +11,17 @@ use super::output::{self, Output, Text};
 use crate::binding::{Document, NewGroup};
 use crate::ids::{ALLOW_TAG, Scope, Tags};
 
-pub fn run(documents: &[Document], format: Format, stack: &str, out: Output) -> Result<(), ToolError> {
+pub fn run(
+    documents: &[Document],
+    format: Format,
+    stack: &str,
+    out: Output,
+) -> Result<(), ToolError> {
     let groups = created_groups(documents).map_err(ToolError::Other)?;
-    for entry in documents.iter().flat_map(|document| document.binding.target_groups()) {
+    for entry in documents
+        .iter()
+        .flat_map(|document| document.binding.target_groups())
+    {
         if entry.create.is_some() && entry.scope() != Scope::HOME {
             Text::of(format_args!(
                 "note: {} has a `region` or a `role`; deploy it in that Region and account",
@@ -33,7 +41,10 @@ pub fn run(documents: &[Document], format: Format, stack: &str, out: Output) -> 
 /// By name, so that the order of the files does not change the output.
 fn created_groups(documents: &[Document]) -> Result<BTreeMap<&str, &NewGroup>, String> {
     let mut groups = BTreeMap::new();
-    for group in documents.iter().flat_map(|document| document.binding.target_groups()).filter_map(|entry| entry.create.as_ref())
+    for group in documents
+        .iter()
+        .flat_map(|document| document.binding.target_groups())
+        .filter_map(|entry| entry.create.as_ref())
     {
         if groups.insert(group.name.as_str(), group).is_some() {
             return Err(format!(
@@ -47,7 +58,12 @@ fn created_groups(documents: &[Document]) -> Result<BTreeMap<&str, &NewGroup>, S
 
 /// The group will be the other tool's, so it only lets lbsync in and carries no mark of ownership.
 fn tags(group: &NewGroup, stack: &str) -> Tags {
-    group.tags.clone().into_iter().chain([(ALLOW_TAG.into(), stack.into())]).collect()
+    group
+        .tags
+        .clone()
+        .into_iter()
+        .chain([(ALLOW_TAG.into(), stack.into())])
+        .collect()
 }
 
 #[cfg(test)]
@@ -80,7 +96,15 @@ mod tests {
                     attributes: {brand.new: '{{resolve:ssm:x}}'}}}}";
         let documents = documents(text);
         let groups = created_groups(&documents).unwrap();
-        assert!(terraform::render(&documents, &groups, "s").unwrap_err().contains("brand.new"));
-        assert!(cloudformation::render(&groups, "s", false).unwrap_err().contains("{{resolve:"));
+        assert!(
+            terraform::render(&documents, &groups, "s")
+                .unwrap_err()
+                .contains("brand.new")
+        );
+        assert!(
+            cloudformation::render(&groups, "s", false)
+                .unwrap_err()
+                .contains("{{resolve:")
+        );
     }
 }

@@ -20,7 +20,11 @@ struct Sources {
 }
 
 impl<'a> World<'a> {
-    pub fn derive_rules(&self, intent: &mut Intent<'a>, placements: &mut BTreeMap<SecurityGroupId, Placement>) {
+    pub fn derive_rules(
+        &self,
+        intent: &mut Intent<'a>,
+        placements: &mut BTreeMap<SecurityGroupId, Placement>,
+    ) {
         let entries = std::mem::take(&mut intent.groups);
         for entry in entries.iter().filter(|entry| entry.entry.open_ports) {
             let Some((group, balancer)) = entry.group.as_deref().zip(entry.balancer) else {
@@ -29,9 +33,10 @@ impl<'a> World<'a> {
             };
             for (id, placement) in placements.iter_mut() {
                 let sources = self.sources(intent, entry, group, balancer, id, placement);
-                if let Some(sources) =
-                    intent.knows(format_args!("the load balancer of target group {}", entry.key.name()), sources)
-                {
+                if let Some(sources) = intent.knows(
+                    format_args!("the load balancer of target group {}", entry.key.name()),
+                    sources,
+                ) {
                     self.admit(intent, entry, group, &sources, placement);
                 }
             }
@@ -48,7 +53,11 @@ impl<'a> World<'a> {
         id: &SecurityGroupId,
         placement: &Placement,
     ) -> Result<Sources, &'a Fault> {
-        if let Some(lowest) = balancer.groups.first().filter(|_| placement.vpc == balancer.vpc) {
+        if let Some(lowest) = balancer
+            .groups
+            .first()
+            .filter(|_| placement.vpc == balancer.vpc)
+        {
             let mut referenced = None;
             if balancer.groups.len() > 1 {
                 // A choice once made stands, whatever rules and groups are added later.
@@ -62,26 +71,42 @@ impl<'a> World<'a> {
                 let mut rules = claimed
                     .chain(self.view.rules(&placement.scope, id)?.keys())
                     .filter(|rule| rule.direction == Direction::Ingress);
-                referenced = rules
-                    .find_map(|rule| balancer.groups.iter().find(|own| matches!(&rule.peer, Peer::Group(peer) if peer == *own)));
+                referenced = rules.find_map(|rule| {
+                    balancer
+                        .groups
+                        .iter()
+                        .find(|own| matches!(&rule.peer, Peer::Group(peer) if peer == *own))
+                });
             }
-            return Ok(Sources { checks: vec![Peer::Group(referenced.unwrap_or(lowest).clone())], clients: None });
+            return Ok(Sources {
+                checks: vec![Peer::Group(referenced.unwrap_or(lowest).clone())],
+                clients: None,
+            });
         }
 
         let checks = self.subnet_blocks(entry, group, balancer);
         let always_preserves = group.protocol.transports().contains(&Protocol::UDP);
         let preserves = balancer.is_network
-            && (always_preserves || self.attribute(entry, group, "preserve_client_ip.enabled")? == Some("true"));
+            && (always_preserves
+                || self.attribute(entry, group, "preserve_client_ip.enabled")? == Some("true"));
         let clients = match &entry.entry.clients {
             _ if !preserves => None,
             Some(clients) => Some(clients.clone()),
-            None if balancer.internal => {
-                Some(self.view.blocks(&entry.scope, &balancer.vpc)?.iter().copied().map(Peer::Cidr).collect())
-            }
+            None if balancer.internal => Some(
+                self.view
+                    .blocks(&entry.scope, &balancer.vpc)?
+                    .iter()
+                    .copied()
+                    .map(Peer::Cidr)
+                    .collect(),
+            ),
             None => Some(Vec::new()),
         };
         let in_family = |peer: &Peer| peer.family().is_none_or(|family| family == group.family);
-        Ok(Sources { checks: checks?, clients: clients.map(|clients| clients.into_iter().filter(in_family).collect()) })
+        Ok(Sources {
+            checks: checks?,
+            clients: clients.map(|clients| clients.into_iter().filter(in_family).collect()),
+        })
     }
 
     /// The blocks of the balancer's subnets, in whichever block of the VPC they lie.
@@ -114,9 +139,13 @@ impl<'a> World<'a> {
     ) {
         let name = entry.key.name();
         if sources.clients.as_ref().is_some_and(Vec::is_empty) {
-            let cure = format!("list the {} blocks that may connect in `clients`", group.family);
-            let message =
-                format!("the targets of target group {name} see the clients' own addresses, which lbsync cannot guess; {cure}");
+            let cure = format!(
+                "list the {} blocks that may connect in `clients`",
+                group.family
+            );
+            let message = format!(
+                "the targets of target group {name} see the clients' own addresses, which lbsync cannot guess; {cure}"
+            );
             intent.report.problem(Reason::ClientsRequired, message);
             intent.rules.suspended.insert(entry.key.clone());
         }
@@ -124,13 +153,23 @@ impl<'a> World<'a> {
         let written = sources.clients.is_some() && entry.entry.clients.is_some();
         let mut open = |traffic, peers: &[Peer], port, purpose: &str, written: bool| {
             for peer in peers {
-                let rule = Rule { direction: Direction::Ingress, traffic, peer: peer.clone() };
+                let rule = Rule {
+                    direction: Direction::Ingress,
+                    traffic,
+                    peer: peer.clone(),
+                };
                 if !written || self.permits(intent, &rule) {
                     let (description, reason) = (
                         format!("lbsync {}: {purpose} of {name}", intent.name),
                         format!("admits {purpose} of target group {name}"),
                     );
-                    add_want(&mut placement.wants, rule, Basis::Derived(entry.key.clone(), port), description, reason);
+                    add_want(
+                        &mut placement.wants,
+                        rule,
+                        Basis::Derived(entry.key.clone(), port),
+                        description,
+                        reason,
+                    );
                 }
             }
         };
@@ -153,8 +192,17 @@ impl<'a> World<'a> {
                 false,
             );
         }
-        let too_big =
-            if group.family == Family::Ipv4 { Traffic::new(Protocol::ICMP, 3, 4) } else { Traffic::new(Protocol::ICMPV6, 2, 0) };
-        open(too_big, sources.clients.as_deref().unwrap_or_default(), None, "path MTU discovery", false);
+        let too_big = if group.family == Family::Ipv4 {
+            Traffic::new(Protocol::ICMP, 3, 4)
+        } else {
+            Traffic::new(Protocol::ICMPV6, 2, 0)
+        };
+        open(
+            too_big,
+            sources.clients.as_deref().unwrap_or_default(),
+            None,
+            "path MTU discovery",
+            false,
+        );
     }
 }

@@ -40,7 +40,12 @@ pub struct Want {
 }
 
 impl<'a> World<'a> {
-    pub fn find_groups(&self, intent: &mut Intent<'a>, binding: &'a Binding, creators: &mut Creators<'a>) {
+    pub fn find_groups(
+        &self,
+        intent: &mut Intent<'a>,
+        binding: &'a Binding,
+        creators: &mut Creators<'a>,
+    ) {
         for entry in binding.target_groups() {
             let (key, scope) = (self.settings.group_key(entry), entry.scope());
             let resource = Resource::TargetGroup(key.clone());
@@ -48,54 +53,93 @@ impl<'a> World<'a> {
             let group = match (found, &entry.create) {
                 (None, _) => None,
                 (Some(None), Some(new))
-                    if intent.enforces() && *creators.entry(key.clone()).or_insert(intent.name) != intent.name =>
+                    if intent.enforces()
+                        && *creators.entry(key.clone()).or_insert(intent.name) != intent.name =>
                 {
-                    intent.report.problem(Reason::NotOwned, not_owned(&new.name));
+                    intent
+                        .report
+                        .problem(Reason::NotOwned, not_owned(&new.name));
                     None
                 }
                 (Some(found), Some(new)) => self.created_group(intent, &scope, new, found.as_ref()),
                 (Some(Some(group)), None) if group.target_type.is_none() => {
-                    let message =
-                        format!("{resource} takes a Lambda function or a load balancer; use one of type ip or instance");
+                    let message = format!(
+                        "{resource} takes a Lambda function or a load balancer; use one of type ip or instance"
+                    );
                     intent.report.problem(Reason::TargetRefused, message);
                     None
                 }
-                (Some(Some(group)), None) if entry.arn().is_none_or(|arn| arn == group.arn) => Some(Cow::Borrowed(group)),
+                (Some(Some(group)), None) if entry.arn().is_none_or(|arn| arn == group.arn) => {
+                    Some(Cow::Borrowed(group))
+                }
                 (Some(_), None) => {
                     let (account, region) = self.settings.place(&scope);
                     let cure = "create it, or correct the name, the `region` or the `role`";
-                    let message =
-                        format!("target group {} does not exist in account {account}, {region}; {cure}", entry.reference());
+                    let message = format!(
+                        "target group {} does not exist in account {account}, {region}; {cure}",
+                        entry.reference()
+                    );
                     intent.report.problem(Reason::TargetGroupNotFound, message);
                     None
                 }
             };
             if entry.clients.is_some() && !entry.open_ports {
-                intent.report.notes.push(format!("`clients` does nothing for {resource} without `openPorts: true`"));
+                intent.report.notes.push(format!(
+                    "`clients` does nothing for {resource} without `openPorts: true`"
+                ));
             }
             let arn = group.as_ref().and_then(|group| group.balancer.as_ref());
             let balancer = arn.and_then(|arn| {
-                intent.knows(format_args!("the load balancer of {resource}"), self.view.balancer(&scope, arn))?.as_ref()
+                intent
+                    .knows(
+                        format_args!("the load balancer of {resource}"),
+                        self.view.balancer(&scope, arn),
+                    )?
+                    .as_ref()
             });
-            intent.groups.push(GroupIntent { key, scope, entry, group, balancer, wanted: BTreeMap::new(), unfit: Vec::new() });
+            intent.groups.push(GroupIntent {
+                key,
+                scope,
+                entry,
+                group,
+                balancer,
+                wanted: BTreeMap::new(),
+                unfit: Vec::new(),
+            });
         }
     }
 
     pub fn want_targets(&self, intent: &mut Intent<'a>) {
         let families = intent.families();
-        let (members, mut entries) = (std::mem::take(&mut intent.members), std::mem::take(&mut intent.groups));
-        let mut wanted: Vec<_> = members.iter().enumerate().filter(|(_, member)| member.out.is_none()).collect();
+        let (members, mut entries) = (
+            std::mem::take(&mut intent.members),
+            std::mem::take(&mut intent.groups),
+        );
+        let mut wanted: Vec<_> = members
+            .iter()
+            .enumerate()
+            .filter(|(_, member)| member.out.is_none())
+            .collect();
         // Of two members with one address, the first speaks for it, and that should be one whose zone is known.
         wanted.sort_by_key(|(_, member)| member.zone.is_none());
         for entry in &mut entries {
-            let Some(group) = entry.group.clone() else { continue };
+            let Some(group) = entry.group.clone() else {
+                continue;
+            };
             let (name, ports) = (entry.key.name().to_owned(), entry.entry.ports(group.port));
             intent.report.zones.entry(name.clone()).or_default();
             for &(position, member) in &wanted {
                 let id = match target_id(&group, member) {
                     Ok(id) => id,
                     // An address of the other family is meant for another of the binding's groups.
-                    Err(_) if member.is_address() && families.iter().any(|family| member.address(*family).is_some()) => continue,
+                    Err(_)
+                        if member.is_address()
+                            && families
+                                .iter()
+                                .any(|family| member.address(*family).is_some()) =>
+                    {
+                        continue;
+                    }
                     Err(why) => {
                         entry.unfit.push(position);
                         intent.report.problem_of(
@@ -106,16 +150,31 @@ impl<'a> World<'a> {
                         continue;
                     }
                 };
-                let targets = ports.iter().map(|port| Target { id: id.clone(), port: *port });
-                if targets.clone().all(|target| entry.wanted.contains_key(&target)) {
+                let targets = ports.iter().map(|port| Target {
+                    id: id.clone(),
+                    port: *port,
+                });
+                if targets
+                    .clone()
+                    .all(|target| entry.wanted.contains_key(&target))
+                {
                     continue;
                 }
                 let placing = self.place_or_report(intent, entry, &group, member, &id);
-                let reachable =
-                    placing.as_ref().is_none_or(|placing| note_zone(intent, entry, placing)) && group.balancer.is_some();
-                entry
-                    .wanted
-                    .extend(targets.map(|target| (target, Want { member: position, placing: placing.clone(), reachable })));
+                let reachable = placing
+                    .as_ref()
+                    .is_none_or(|placing| note_zone(intent, entry, placing))
+                    && group.balancer.is_some();
+                entry.wanted.extend(targets.map(|target| {
+                    (
+                        target,
+                        Want {
+                            member: position,
+                            placing: placing.clone(),
+                            reachable,
+                        },
+                    )
+                }));
             }
         }
         (intent.members, intent.groups) = (members, entries);
@@ -131,9 +190,23 @@ impl<'a> World<'a> {
     }
 
     /// The value that the attribute has once this run has configured the group.
-    pub fn attribute(&self, entry: &GroupIntent<'a>, group: &TargetGroup, key: &str) -> Result<Option<&'a str>, &'a Fault> {
-        match entry.entry.create.as_ref().and_then(|new| new.attributes.get(key)) {
-            None if group.exists() => Ok(self.view.attributes(&entry.scope, &group.arn)?.get(key).map(String::as_str)),
+    pub fn attribute(
+        &self,
+        entry: &GroupIntent<'a>,
+        group: &TargetGroup,
+        key: &str,
+    ) -> Result<Option<&'a str>, &'a Fault> {
+        match entry
+            .entry
+            .create
+            .as_ref()
+            .and_then(|new| new.attributes.get(key))
+        {
+            None if group.exists() => Ok(self
+                .view
+                .attributes(&entry.scope, &group.arn)?
+                .get(key)
+                .map(String::as_str)),
             declared => Ok(declared.map(String::as_str)),
         }
     }
@@ -146,10 +219,19 @@ fn target_id(group: &TargetGroup, member: &Member<'_>) -> Result<TargetId, Strin
             .map(|instance| TargetId::Instance(instance.id.clone()))
             .ok_or("it takes instances only; use a group of type ip".into());
     }
-    member.address(group.family).map(TargetId::Address).ok_or_else(|| match member.interface {
-        None if !member.is_address() => {
-            format!("no interface has the deviceIndex {}; attach one or correct it", member.selector.device_index)
-        }
-        _ => format!("it takes {} addresses; give the member one, or use a group of the other family", group.family),
-    })
+    member
+        .address(group.family)
+        .map(TargetId::Address)
+        .ok_or_else(|| match member.interface {
+            None if !member.is_address() => {
+                format!(
+                    "no interface has the deviceIndex {}; attach one or correct it",
+                    member.selector.device_index
+                )
+            }
+            _ => format!(
+                "it takes {} addresses; give the member one, or use a group of the other family",
+                group.family
+            ),
+        })
 }

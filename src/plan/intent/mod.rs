@@ -80,7 +80,8 @@ impl<'a> Intent<'a> {
     }
 
     pub fn has_hooks(&self) -> bool {
-        self.binding.is_some_and(|binding| binding.lifecycle_hooks.any())
+        self.binding
+            .is_some_and(|binding| binding.lifecycle_hooks.any())
     }
 
     pub fn launch_hook(&self) -> Option<&'a str> {
@@ -104,13 +105,20 @@ impl<'a> Intent<'a> {
     }
 
     pub fn wants(&self, key: &GroupKey, target: &Target) -> bool {
-        self.entries(key).any(|group| group.wanted.contains_key(target))
+        self.entries(key)
+            .any(|group| group.wanted.contains_key(target))
     }
 
     /// The address families of its ip-type groups.
     pub fn families(&self) -> BTreeSet<Family> {
-        let groups = self.groups.iter().filter_map(|entry| entry.group.as_deref());
-        groups.filter(|group| group.target_type == Some(TargetType::Ip)).map(|group| group.family).collect()
+        let groups = self
+            .groups
+            .iter()
+            .filter_map(|entry| entry.group.as_deref());
+        groups
+            .filter(|group| group.target_type == Some(TargetType::Ip))
+            .map(|group| group.family)
+            .collect()
     }
 
     /// Unwraps a fact that its wants depend on.
@@ -123,7 +131,8 @@ impl<'a> Intent<'a> {
 
     /// Unwraps a fact, or notes that the look-up failed.
     pub fn reads<T>(&mut self, what: impl Display, fact: Result<T, &Fault>) -> Option<T> {
-        fact.inspect_err(|fault| self.note_failure(what, fault)).ok()
+        fact.inspect_err(|fault| self.note_failure(what, fault))
+            .ok()
     }
 
     pub fn note_failure(&mut self, what: impl Display, fault: &Fault) {
@@ -144,35 +153,66 @@ impl<'a> Intent<'a> {
     pub fn lookup_failed(&mut self, what: impl Display, why: &str) {
         self.uncertain = true;
         self.report.try_again();
-        self.report.problem_of(Reason::LookupFailed, what, why.into());
+        self.report
+            .problem_of(Reason::LookupFailed, what, why.into());
     }
 }
 
 /// The intents of the active bindings, then those of the bystanders.
 pub fn gather<'a>(world: &World<'a>, pretend: bool, plan: &mut Plan) -> Vec<Intent<'a>> {
-    let (active, bystanders): (Vec<_>, Vec<_>) = world.subjects.iter().partition(|(_, subject)| subject.active);
+    let (active, bystanders): (Vec<_>, Vec<_>) = world
+        .subjects
+        .iter()
+        .partition(|(_, subject)| subject.active);
     let mut creators = Creators::new();
-    let mut intents: Vec<_> =
-        active.into_iter().map(|(name, subject)| of_active(world, blank(world, name, subject, pretend), &mut creators)).collect();
+    let mut intents: Vec<_> = active
+        .into_iter()
+        .map(|(name, subject)| {
+            of_active(world, blank(world, name, subject, pretend), &mut creators)
+        })
+        .collect();
     for intent in &mut intents {
         opening::open_plan(world, intent, plan);
     }
-    let in_play: BTreeSet<_> = intents.iter().flat_map(|intent| intent.rule_scopes.keys().cloned()).collect();
-    intents
-        .extend(bystanders.into_iter().map(|(name, subject)| of_bystander(world, blank(world, name, subject, false), &in_play)));
+    let in_play: BTreeSet<_> = intents
+        .iter()
+        .flat_map(|intent| intent.rule_scopes.keys().cloned())
+        .collect();
+    intents.extend(
+        bystanders.into_iter().map(|(name, subject)| {
+            of_bystander(world, blank(world, name, subject, false), &in_play)
+        }),
+    );
     intents
 }
 
 fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: bool) -> Intent<'a> {
     // A place that it has been to matters only while it has a stake there.
-    let (mut groups, mut security_groups) = (subject.route.groups.clone(), subject.route.security_groups.clone());
-    groups.retain(|key, _| world.ledgers.groups.get(key).is_none_or(|ledger| ledger.concerns(name)));
-    security_groups.retain(|id, _| world.ledgers.rules.get(id).is_none_or(|ledger| ledger.claims.contains_key(name)));
+    let (mut groups, mut security_groups) = (
+        subject.route.groups.clone(),
+        subject.route.security_groups.clone(),
+    );
+    groups.retain(|key, _| {
+        world
+            .ledgers
+            .groups
+            .get(key)
+            .is_none_or(|ledger| ledger.concerns(name))
+    });
+    security_groups.retain(|id, _| {
+        world
+            .ledgers
+            .rules
+            .get(id)
+            .is_none_or(|ledger| ledger.claims.contains_key(name))
+    });
     Intent {
         name,
         subject,
         stance: Stance::of(world.input, name, subject, pretend),
-        binding: subject.last_valid_binding().filter(|_| subject.spec.is_some()),
+        binding: subject
+            .last_valid_binding()
+            .filter(|_| subject.spec.is_some()),
         members: Vec::new(),
         groups: Vec::new(),
         rules: RuleIntent::default(),
@@ -187,7 +227,11 @@ fn blank<'a>(world: &World<'a>, name: &'a Name, subject: &'a Subject, pretend: b
     }
 }
 
-fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>, creators: &mut Creators<'a>) -> Intent<'a> {
+fn of_active<'a>(
+    world: &World<'a>,
+    mut intent: Intent<'a>,
+    creators: &mut Creators<'a>,
+) -> Intent<'a> {
     if let Some(binding) = intent.binding {
         ask_for_scaling_groups(world, intent.subject, binding);
         world.find_groups(&mut intent, binding, creators);
@@ -196,16 +240,33 @@ fn of_active<'a>(world: &World<'a>, mut intent: Intent<'a>, creators: &mut Creat
         world.place_rules(&mut intent, binding);
         world.want_rules(&mut intent, binding);
     }
-    intent.group_scopes.extend(intent.groups.iter().map(|entry| (entry.key.clone(), entry.scope.clone())));
-    intent.rule_scopes.extend(intent.rules.placements.iter().map(|(id, placement)| (id.clone(), placement.scope.clone())));
+    intent.group_scopes.extend(
+        intent
+            .groups
+            .iter()
+            .map(|entry| (entry.key.clone(), entry.scope.clone())),
+    );
+    intent.rule_scopes.extend(
+        intent
+            .rules
+            .placements
+            .iter()
+            .map(|(id, placement)| (id.clone(), placement.scope.clone())),
+    );
 
     if !intent.forgets() {
         for (key, scope) in intent.group_scopes.clone() {
-            intent.reads(Resource::TargetGroup(key.clone()), world.live_targets(&key, &scope));
+            intent.reads(
+                Resource::TargetGroup(key.clone()),
+                world.live_targets(&key, &scope),
+            );
         }
     }
     for (id, scope) in intent.rule_scopes.clone() {
-        intent.reads(Resource::SecurityGroup(id.clone()), world.view.rules(&scope, &id));
+        intent.reads(
+            Resource::SecurityGroup(id.clone()),
+            world.view.rules(&scope, &id),
+        );
     }
     intent
 }
@@ -220,10 +281,18 @@ fn ask_for_scaling_groups(world: &World<'_>, subject: &Subject, binding: &Bindin
 }
 
 /// Bindings that share a target group are active together, so a bystander matters only for its rules.
-fn of_bystander<'a>(world: &World<'a>, mut intent: Intent<'a>, in_play: &BTreeSet<SecurityGroupId>) -> Intent<'a> {
+fn of_bystander<'a>(
+    world: &World<'a>,
+    mut intent: Intent<'a>,
+    in_play: &BTreeSet<SecurityGroupId>,
+) -> Intent<'a> {
     if let Some(binding) = intent.binding {
         let with_interfaces = |selector: &&Selector| !selector.source.is_addresses();
-        select_members(world, &mut intent, binding.members().iter().filter(with_interfaces));
+        select_members(
+            world,
+            &mut intent,
+            binding.members().iter().filter(with_interfaces),
+        );
         world.place_rules(&mut intent, binding);
         intent.rules.placements.retain(|id, _| in_play.contains(id));
         if !intent.rules.placements.is_empty() {
@@ -234,18 +303,31 @@ fn of_bystander<'a>(world: &World<'a>, mut intent: Intent<'a>, in_play: &BTreeSe
     intent
 }
 
-fn select_members<'a>(world: &World<'a>, intent: &mut Intent<'a>, selectors: impl Iterator<Item = &'a Selector>) {
+fn select_members<'a>(
+    world: &World<'a>,
+    intent: &mut Intent<'a>,
+    selectors: impl Iterator<Item = &'a Selector>,
+) {
     for selector in selectors {
         let found = world.select(intent, selector, Purpose::Target);
         if found.is_empty() && !intent.uncertain && !matches!(selector.source, Source::Dns(_)) {
-            intent.report.notes.push(format!("the selector {selector} finds nobody"));
+            intent
+                .report
+                .notes
+                .push(format!("the selector {selector} finds nobody"));
         }
         intent.members.extend(found);
         let site = world.view.site(&selector.scope);
         intent.unread |= match &selector.source {
-            Source::Instances(criteria) => site.is_none_or(|site| !site.instances_matching.contains_key(criteria)),
-            Source::Interfaces(criteria) => site.is_none_or(|site| !site.interfaces_matching.contains_key(criteria)),
-            Source::ScalingGroup(name) => site.is_none_or(|site| !site.scaling_group.contains_key(name)),
+            Source::Instances(criteria) => {
+                site.is_none_or(|site| !site.instances_matching.contains_key(criteria))
+            }
+            Source::Interfaces(criteria) => {
+                site.is_none_or(|site| !site.interfaces_matching.contains_key(criteria))
+            }
+            Source::ScalingGroup(name) => {
+                site.is_none_or(|site| !site.scaling_group.contains_key(name))
+            }
             Source::Dns(_) | Source::Addresses(_) => false,
         };
     }

@@ -54,7 +54,15 @@ pub struct RuleWant {
 }
 
 pub fn add_want(wants: &mut Wants, rule: Rule, basis: Basis, description: String, reason: String) {
-    wants.entry(rule).or_insert(RuleWant { bases: BTreeSet::new(), description, reason }).bases.insert(basis);
+    wants
+        .entry(rule)
+        .or_insert(RuleWant {
+            bases: BTreeSet::new(),
+            description,
+            reason,
+        })
+        .bases
+        .insert(basis);
 }
 
 impl<'a> World<'a> {
@@ -63,7 +71,10 @@ impl<'a> World<'a> {
             return;
         }
         let members = std::mem::take(&mut intent.members);
-        let wanted: Vec<_> = members.iter().filter(|member| member.out.is_none()).collect();
+        let wanted: Vec<_> = members
+            .iter()
+            .filter(|member| member.out.is_none())
+            .collect();
         if binding.security_groups.is_empty() {
             self.place_by_members(intent, binding, &wanted);
         } else {
@@ -72,36 +83,73 @@ impl<'a> World<'a> {
         intent.members = members;
     }
 
-    fn place_by_members(&self, intent: &mut Intent<'a>, binding: &Binding, members: &[&Member<'a>]) {
-        let only_addresses = binding.members().iter().all(|selector| selector.source.is_addresses());
+    fn place_by_members(
+        &self,
+        intent: &mut Intent<'a>,
+        binding: &Binding,
+        members: &[&Member<'a>],
+    ) {
+        let only_addresses = binding
+            .members()
+            .iter()
+            .all(|selector| selector.source.is_addresses());
         if only_addresses && !binding.members().is_empty() {
             intent.rules.ambiguous = true;
             let message = "addresses and DNS names do not say which security group is in effect; name it in `securityGroups`";
-            intent.report.problem(Reason::SecurityGroupAmbiguous, message.into());
+            intent
+                .report
+                .problem(Reason::SecurityGroupAmbiguous, message.into());
         }
         for member in members.iter().filter(|member| !member.is_address()) {
-            let Some((interface, id)) = self.group_in_effect(intent, member) else { continue };
+            let Some((interface, id)) = self.group_in_effect(intent, member) else {
+                continue;
+            };
             let placement = || Placement {
                 scope: member.origin.scope.clone(),
                 vpc: interface.vpc.clone(),
                 members: BTreeSet::new(),
                 wants: Wants::new(),
             };
-            intent.rules.placements.entry(id.clone()).or_insert_with(placement).members.insert(member.origin.clone());
+            intent
+                .rules
+                .placements
+                .entry(id.clone())
+                .or_insert_with(placement)
+                .members
+                .insert(member.origin.clone());
         }
     }
 
-    fn group_in_effect(&self, intent: &mut Intent<'a>, member: &Member<'a>) -> Option<(&'a Interface, &'a SecurityGroupId)> {
-        let candidates: Vec<_> = member.interface.iter().flat_map(|interface| &interface.groups).collect();
+    fn group_in_effect(
+        &self,
+        intent: &mut Intent<'a>,
+        member: &Member<'a>,
+    ) -> Option<(&'a Interface, &'a SecurityGroupId)> {
+        let candidates: Vec<_> = member
+            .interface
+            .iter()
+            .flat_map(|interface| &interface.groups)
+            .collect();
         if let [only] = candidates[..] {
             return Some((member.interface?, only));
         }
-        intent.rules.watches.extend(candidates.iter().map(ToString::to_string));
-        let described: Vec<_> = candidates.iter().map(|id| self.view.security_group(&member.origin.scope, id)).collect();
+        intent
+            .rules
+            .watches
+            .extend(candidates.iter().map(ToString::to_string));
+        let described: Vec<_> = candidates
+            .iter()
+            .map(|id| self.view.security_group(&member.origin.scope, id))
+            .collect();
         let mut tagged = Vec::new();
         for (id, group) in candidates.iter().zip(described) {
             let group = intent.knows(Resource::SecurityGroup((*id).clone()), group)?;
-            tagged.extend(group.iter().filter(|group| group.tags.get(ALLOW_TAG) == Some(&self.settings.stack)).map(|_| *id));
+            tagged.extend(
+                group
+                    .iter()
+                    .filter(|group| group.tags.get(ALLOW_TAG) == Some(&self.settings.stack))
+                    .map(|_| *id),
+            );
         }
         if let [only] = tagged[..] {
             return Some((member.interface?, only));
@@ -116,7 +164,11 @@ impl<'a> World<'a> {
             )
         };
         intent.rules.ambiguous = true;
-        intent.report.problem_of(Reason::SecurityGroupAmbiguous, &member.origin.member, message);
+        intent.report.problem_of(
+            Reason::SecurityGroupAmbiguous,
+            &member.origin.member,
+            message,
+        );
         None
     }
 
@@ -126,14 +178,27 @@ impl<'a> World<'a> {
         }
         for listed in &binding.security_groups {
             let (id, resource) = (&listed.id, Resource::SecurityGroup(listed.id.clone()));
-            let on: Vec<_> =
-                members.iter().filter(|member| member.interface.is_some_and(|interface| interface.groups.contains(id))).collect();
+            let on: Vec<_> = members
+                .iter()
+                .filter(|member| {
+                    member
+                        .interface
+                        .is_some_and(|interface| interface.groups.contains(id))
+                })
+                .collect();
             // A bare id is where the members that carry it are, or were.
-            let elsewhere = on
-                .first()
-                .map(|member| &member.origin.scope)
-                .or_else(|| intent.subject.route.security_groups.get(id).filter(|_| !binding.members().is_empty()));
-            let scope = elsewhere.filter(|_| listed.scope.is_home()).unwrap_or(&listed.scope).clone();
+            let elsewhere = on.first().map(|member| &member.origin.scope).or_else(|| {
+                intent
+                    .subject
+                    .route
+                    .security_groups
+                    .get(id)
+                    .filter(|_| !binding.members().is_empty())
+            });
+            let scope = elsewhere
+                .filter(|_| listed.scope.is_home())
+                .unwrap_or(&listed.scope)
+                .clone();
             let vpc = match on.first().and_then(|member| member.interface) {
                 Some(interface) => interface.vpc.clone(),
                 None => match intent.knows(&resource, self.view.security_group(&scope, id)) {
@@ -144,7 +209,9 @@ impl<'a> World<'a> {
                             "{resource} does not exist in account {account}, {region}; correct the id, or give its `region` and `role`"
                         );
                         intent.rules.group_missing = true;
-                        intent.report.problem(Reason::SecurityGroupNotFound, message);
+                        intent
+                            .report
+                            .problem(Reason::SecurityGroupNotFound, message);
                         continue;
                     }
                     None => continue,
@@ -161,7 +228,15 @@ impl<'a> World<'a> {
                 intent.report.problem(Reason::SecurityGroupUnused, message);
             }
             let members = on.iter().map(|member| member.origin.clone()).collect();
-            intent.rules.placements.insert(id.clone(), Placement { scope, vpc, members, wants: Wants::new() });
+            intent.rules.placements.insert(
+                id.clone(),
+                Placement {
+                    scope,
+                    vpc,
+                    members,
+                    wants: Wants::new(),
+                },
+            );
         }
     }
 }

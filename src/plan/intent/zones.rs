@@ -56,10 +56,14 @@ impl<'a> World<'a> {
         let placed = match id {
             TargetId::Address(address) => self.place_address(entry, group, member, *address),
             TargetId::Instance(_) => match member.interface {
-                Some(interface) if interface.vpc != group.vpc => {
-                    Err(Unplaced::Refused(format!("it takes instances of {} only; use a group of type ip", group.vpc)))
-                }
-                _ => self.own_zone(&entry.scope, member).map(|own| Placing { zone: None, own }).map_err(Unplaced::Unread),
+                Some(interface) if interface.vpc != group.vpc => Err(Unplaced::Refused(format!(
+                    "it takes instances of {} only; use a group of type ip",
+                    group.vpc
+                ))),
+                _ => self
+                    .own_zone(&entry.scope, member)
+                    .map(|own| Placing { zone: None, own })
+                    .map_err(Unplaced::Unread),
             },
         };
         let unplaced = match placed {
@@ -69,15 +73,36 @@ impl<'a> World<'a> {
         let name = entry.key.name();
         let registered = || {
             let live = self.live_targets(&entry.key, &entry.scope);
-            let serves = |port| live.ok()?.get(&Target { id: id.clone(), port }).filter(|found| found.health != Health::Draining);
-            entry.entry.ports(group.port).into_iter().all(|port| serves(port).is_some())
+            let serves = |port| {
+                live.ok()?
+                    .get(&Target {
+                        id: id.clone(),
+                        port,
+                    })
+                    .filter(|found| found.health != Health::Draining)
+            };
+            entry
+                .entry
+                .ports(group.port)
+                .into_iter()
+                .all(|port| serves(port).is_some())
         };
         match unplaced {
-            Unplaced::Unread(fault) => intent.note_failure(format_args!("the zones of target group {name}"), fault),
+            Unplaced::Unread(fault) => {
+                intent.note_failure(format_args!("the zones of target group {name}"), fault)
+            }
             _ if registered() => {}
-            Unplaced::ZoneUnknown => intent.report.problem_of(Reason::ZoneUnknown, id, zone_unknown(&entry.key)),
+            Unplaced::ZoneUnknown => {
+                intent
+                    .report
+                    .problem_of(Reason::ZoneUnknown, id, zone_unknown(&entry.key))
+            }
             Unplaced::Refused(why) => {
-                intent.report.problem_of(Reason::TargetRefused, id, format!("cannot join target group {name}: {why}"));
+                intent.report.problem_of(
+                    Reason::TargetRefused,
+                    id,
+                    format!("cannot join target group {name}: {why}"),
+                );
             }
         }
         None
@@ -91,12 +116,24 @@ impl<'a> World<'a> {
         address: IpAddr,
     ) -> Result<Placing, Unplaced<'a>> {
         let own = self.own_zone(&entry.scope, member);
-        if member.interface.is_some_and(|interface| interface.vpc == group.vpc) {
-            return Ok(Placing { zone: None, own: own? });
+        if member
+            .interface
+            .is_some_and(|interface| interface.vpc == group.vpc)
+        {
+            return Ok(Placing {
+                zone: None,
+                own: own?,
+            });
         }
         let subnets = self.view.subnets(&entry.scope, &group.vpc)?;
-        if let Some(subnet) = subnets.iter().find(|subnet| subnet.blocks.iter().any(|block| block.contains(address))) {
-            return Ok(Placing { zone: None, own: Some(subnet.zone.clone()) });
+        if let Some(subnet) = subnets
+            .iter()
+            .find(|subnet| subnet.blocks.iter().any(|block| block.contains(address)))
+        {
+            return Ok(Placing {
+                zone: None,
+                own: Some(subnet.zone.clone()),
+            });
         }
         if Family::of(address) == Family::Ipv4 && !Cidr::from(address).is_private() {
             return Err(Unplaced::Refused(
@@ -106,29 +143,62 @@ impl<'a> World<'a> {
         let needs_own = self.needs_own_zones(entry, group);
         match (own?, needs_own?) {
             (None, true) => Err(Unplaced::ZoneUnknown),
-            (own, true) => Ok(Placing { zone: own.clone(), own }),
-            (own, false) => Ok(Placing { zone: Some(ALL_ZONES.into()), own }),
+            (own, true) => Ok(Placing {
+                zone: own.clone(),
+                own,
+            }),
+            (own, false) => Ok(Placing {
+                zone: Some(ALL_ZONES.into()),
+                own,
+            }),
         }
     }
 
-    fn needs_own_zones(&self, entry: &GroupIntent<'a>, group: &TargetGroup) -> Result<bool, &'a Fault> {
+    fn needs_own_zones(
+        &self,
+        entry: &GroupIntent<'a>,
+        group: &TargetGroup,
+    ) -> Result<bool, &'a Fault> {
         const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
-        let fallback = self.ledgers.groups.get(&entry.key).and_then(|ledger| ledger.zone_fallback);
-        if entry.entry.zone == ZoneMode::Member || fallback.is_some_and(|asked| self.now < asked + FALLBACK_MEMORY) {
+        let fallback = self
+            .ledgers
+            .groups
+            .get(&entry.key)
+            .and_then(|ledger| ledger.zone_fallback);
+        if entry.entry.zone == ZoneMode::Member
+            || fallback.is_some_and(|asked| self.now < asked + FALLBACK_MEMORY)
+        {
             return Ok(true);
         }
         Ok(group.protocol.is_web() && self.attribute(entry, group, CROSS_ZONE)? == Some("false"))
     }
 
     /// One name can mean different places in two accounts, so it is translated through the zone's id.
-    fn own_zone(&self, group_scope: &Scope, member: &Member<'a>) -> Result<Option<Zone>, &'a Fault> {
-        let (theirs, ours) = (self.settings.place(&member.origin.scope), self.settings.place(group_scope));
+    fn own_zone(
+        &self,
+        group_scope: &Scope,
+        member: &Member<'a>,
+    ) -> Result<Option<Zone>, &'a Fault> {
+        let (theirs, ours) = (
+            self.settings.place(&member.origin.scope),
+            self.settings.place(group_scope),
+        );
         match member.zone {
-            Some(zone) if theirs == ours || matches!(member.origin.member, MemberId::Address(_)) => Ok(Some(zone.clone())),
+            Some(zone)
+                if theirs == ours || matches!(member.origin.member, MemberId::Address(_)) =>
+            {
+                Ok(Some(zone.clone()))
+            }
             Some(zone) if theirs.1 == ours.1 => {
-                let (from, to) = (self.view.zone_ids(&member.origin.scope, &()), self.view.zone_ids(group_scope, &()));
+                let (from, to) = (
+                    self.view.zone_ids(&member.origin.scope, &()),
+                    self.view.zone_ids(group_scope, &()),
+                );
                 let id = from?.get(zone);
-                Ok(to?.iter().find(|(_, other)| Some(*other) == id).map(|(name, _)| name.clone()))
+                Ok(to?
+                    .iter()
+                    .find(|(_, other)| Some(*other) == id)
+                    .map(|(name, _)| name.clone()))
             }
             _ => Ok(None),
         }
@@ -137,17 +207,29 @@ impl<'a> World<'a> {
 
 /// Records the state of the member's zone, and returns whether the load balancer can reach it.
 pub fn note_zone(intent: &mut Intent<'_>, entry: &GroupIntent<'_>, placing: &Placing) -> bool {
-    let Some(zone) = &placing.own else { return true };
+    let Some(zone) = &placing.own else {
+        return true;
+    };
     let name = entry.key.name();
-    let reachable =
-        placing.zone.as_deref() == Some(ALL_ZONES) || entry.balancer.is_none_or(|balancer| balancer.zones.contains_key(zone));
+    let reachable = placing.zone.as_deref() == Some(ALL_ZONES)
+        || entry
+            .balancer
+            .is_none_or(|balancer| balancer.zones.contains_key(zone));
     if !reachable {
         let message = format!(
             "has members of target group {name}, but its load balancer is not enabled there; add a subnet in that zone, or move them"
         );
-        intent.report.problem_of(Reason::ZoneNotEnabled, zone, message);
+        intent
+            .report
+            .problem_of(Reason::ZoneNotEnabled, zone, message);
     }
-    let state = intent.report.zones.entry(name.into()).or_default().entry(zone.clone()).or_insert(ZoneState::Active);
+    let state = intent
+        .report
+        .zones
+        .entry(name.into())
+        .or_default()
+        .entry(zone.clone())
+        .or_insert(ZoneState::Active);
     if !reachable {
         *state = ZoneState::NotEnabled;
     }

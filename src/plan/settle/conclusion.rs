@@ -53,7 +53,14 @@ pub struct Concluder<'a> {
 
 impl Concluder<'_> {
     pub fn conclude(&self, binding: BindingPlan, done: &[&Step]) -> Conclusion {
-        let BindingPlan { mut memory, mut route, named, stance, mut report, poll } = binding;
+        let BindingPlan {
+            mut memory,
+            mut route,
+            named,
+            stance,
+            mut report,
+            poll,
+        } = binding;
         let (now, previous) = (self.input.now, self.subject.record.as_ref());
         let applied = !self.preview && stance != Stance::Observe;
         let mut changes: Vec<_> = if stance == Stance::Observe {
@@ -62,33 +69,70 @@ impl Concluder<'_> {
             done.iter().filter_map(|step| step.change()).collect()
         };
         changes.sort_by_key(|change| change.action);
-        let earlier = previous.filter(|record| record.digest == route.digest).map(|record| record.repairs.as_slice());
-        let repairs = contest::track(earlier, if applied { done } else { &[] }, &self.occasion.cause, now, &mut report);
+        let earlier = previous
+            .filter(|record| record.digest == route.digest)
+            .map(|record| record.repairs.as_slice());
+        let repairs = contest::track(
+            earlier,
+            if applied { done } else { &[] },
+            &self.occasion.cause,
+            now,
+            &mut report,
+        );
 
         self.prune(&named, &mut memory, &mut route);
-        let status = self.status(stance, &mut report, &route, if applied { &[] } else { &changes });
+        let status = self.status(
+            stance,
+            &mut report,
+            &route,
+            if applied { &[] } else { &changes },
+        );
         let waiting = !status.waits.is_empty() || report.retry != Retry::No;
-        let idle = previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
-        let hook_waits =
-            status.waits.iter().any(|wait| matches!(wait.reason, WaitReason::LaunchHook | WaitReason::TerminateHook));
+        let idle =
+            previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
+        let hook_waits = status.waits.iter().any(|wait| {
+            matches!(
+                wait.reason,
+                WaitReason::LaunchHook | WaitReason::TerminateHook
+            )
+        });
         let at_hook = (hook_waits || report.retry == Retry::AtHook) && stance != Stance::Observe;
         // Waiting at a hook must not use up the short delays, which a failed look-up in the middle of it will need.
-        let attempts = if waiting && !at_hook && (changes.is_empty() || !applied) { idle.min(20) } else { 0 };
+        let attempts = if waiting && !at_hook && (changes.is_empty() || !applied) {
+            idle.min(20)
+        } else {
+            0
+        };
 
         let sweep = self.input.settings.parameters.sweep();
-        let resumption = self.paused_until().map(|until| until.since(now) + Duration::from_secs(1)).filter(|rest| *rest <= sweep);
+        let resumption = self
+            .paused_until()
+            .map(|until| until.since(now) + Duration::from_secs(1))
+            .filter(|rest| *rest <= sweep);
         let next_looks = [
             at_hook.then_some(HOOK_FOLLOW_UP),
-            (waiting && !at_hook && !matches!(status.phase, Phase::Paused | Phase::Invalid | Phase::Drifted))
-                .then(|| (FIRST_FOLLOW_UP * (1 << attempts)).min(sweep)),
+            (waiting
+                && !at_hook
+                && !matches!(
+                    status.phase,
+                    Phase::Paused | Phase::Invalid | Phase::Drifted
+                ))
+            .then(|| (FIRST_FOLLOW_UP * (1 << attempts)).min(sweep)),
             poll.filter(|_| matches!(stance, Stance::Enforce | Stance::Observe)),
             resumption,
         ];
 
-        let finished = status.deleting && route.groups.is_empty() && route.security_groups.is_empty();
+        let finished =
+            status.deleting && route.groups.is_empty() && route.security_groups.is_empty();
         // A deleted binding may keep claims that wait out a lagging read. That is nothing to show.
         let shown = !status.deleting || (!finished && status.phase != Phase::Ready);
-        let record = Record { digest: route.digest, status: status.clone(), attempts, hooks_done: report.hooks_done, repairs };
+        let record = Record {
+            digest: route.digest,
+            status: status.clone(),
+            attempts,
+            hooks_done: report.hooks_done,
+            repairs,
+        };
         Conclusion {
             status,
             changes,
@@ -106,10 +150,24 @@ impl Concluder<'_> {
 
     /// Forgets the places where the binding has no stake left.
     fn prune(&self, named: &BTreeSet<Resource>, memory: &mut Memory, route: &mut Route) {
-        let owns_in = |key: &_| self.ledgers.groups.get(key).is_some_and(|ledger| ledger.concerns(self.name));
-        let claims_in = |id: &_| self.ledgers.rules.get(id).is_some_and(|ledger| ledger.claims.contains_key(self.name));
-        route.groups.retain(|key, _| named.contains(&Resource::TargetGroup(key.clone())) || owns_in(key));
-        route.security_groups.retain(|id, _| named.contains(&Resource::SecurityGroup(id.clone())) || claims_in(id));
+        let owns_in = |key: &_| {
+            self.ledgers
+                .groups
+                .get(key)
+                .is_some_and(|ledger| ledger.concerns(self.name))
+        };
+        let claims_in = |id: &_| {
+            self.ledgers
+                .rules
+                .get(id)
+                .is_some_and(|ledger| ledger.claims.contains_key(self.name))
+        };
+        route
+            .groups
+            .retain(|key, _| named.contains(&Resource::TargetGroup(key.clone())) || owns_in(key));
+        route
+            .security_groups
+            .retain(|id, _| named.contains(&Resource::SecurityGroup(id.clone())) || claims_in(id));
         memory.placed.retain(|id, _| claims_in(id));
     }
 }

@@ -14,12 +14,37 @@ const TOO_OFTEN: usize = 3;
 const MOST_TRACKED: usize = 100;
 
 /// Returns the repairs to remember. `earlier` is None after an edit, whose changes are no repairs.
-pub fn track(earlier: Option<&[Repair]>, done: &[&Step], cause: &Cause, now: Timestamp, report: &mut Report) -> Vec<Repair> {
-    let Some(earlier) = earlier else { return Vec::new() };
-    let key = |change: &Change| (change.action, change.resource.clone(), change.subject.clone());
-    let mut repairs: BTreeMap<_, _> = earlier.iter().map(|repair| (key(&repair.change), repair.clone())).collect();
-    for change in done.iter().filter(|step| step.repair).filter_map(|step| step.change()) {
-        let repair = repairs.entry(key(&change)).or_insert(Repair { change, times: Vec::new(), caller: None });
+pub fn track(
+    earlier: Option<&[Repair]>,
+    done: &[&Step],
+    cause: &Cause,
+    now: Timestamp,
+    report: &mut Report,
+) -> Vec<Repair> {
+    let Some(earlier) = earlier else {
+        return Vec::new();
+    };
+    let key = |change: &Change| {
+        (
+            change.action,
+            change.resource.clone(),
+            change.subject.clone(),
+        )
+    };
+    let mut repairs: BTreeMap<_, _> = earlier
+        .iter()
+        .map(|repair| (key(&repair.change), repair.clone()))
+        .collect();
+    for change in done
+        .iter()
+        .filter(|step| step.repair)
+        .filter_map(|step| step.change())
+    {
+        let repair = repairs.entry(key(&change)).or_insert(Repair {
+            change,
+            times: Vec::new(),
+            caller: None,
+        });
         repair.times.insert(0, now);
         repair.times.truncate(TOO_OFTEN);
         repair.caller = cause.caller.clone().or(repair.caller.take());
@@ -32,7 +57,10 @@ pub fn track(earlier: Option<&[Repair]>, done: &[&Step], cause: &Cause, now: Tim
     repairs.sort_by_key(|repair| std::cmp::Reverse(repair.times.len()));
     repairs.truncate(MOST_TRACKED);
 
-    for Repair { change, caller, .. } in repairs.iter().filter(|repair| repair.times.len() >= TOO_OFTEN) {
+    for Repair { change, caller, .. } in repairs
+        .iter()
+        .filter(|repair| repair.times.len() >= TOO_OFTEN)
+    {
         let rival = caller.as_deref().unwrap_or("something else");
         let message = format!(
             "{rival} keeps undoing {:?} in {}, {TOO_OFTEN} times or more in the last hour; stop it there, or pause this binding",

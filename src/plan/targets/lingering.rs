@@ -17,11 +17,15 @@ pub struct Lingering {
 impl Lingering {
     pub(super) fn add(&mut self, key: &GroupKey, target: &Target, owner: &Owner) {
         self.members.insert(owner.origin.member.clone());
-        self.by_owner.entry(owner.binding.clone()).or_default().push((key.clone(), target.port, owner.origin.member.clone()));
+        self.by_owner
+            .entry(owner.binding.clone())
+            .or_default()
+            .push((key.clone(), target.port, owner.origin.member.clone()));
     }
 
     pub(super) fn leaves(&mut self, target: &Target, owners: &[Owner]) {
         self.leaving_targets.insert(target.id.clone());
-        self.leaving_members.extend(owners.iter().map(|owner| owner.origin.member.clone()));
+        self.leaving_members
+            .extend(owners.iter().map(|owner| owner.origin.member.clone()));
     }
 }

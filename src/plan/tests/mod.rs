@@ -13,11 +13,15 @@ use crate::state::Ledgers;
 const RULE: &str = "ingress: {protocol: tcp, ports: 80, from: 10.0.0.0/8}";
 
 fn by_role(role: &str, rest: &str) -> String {
-    format!("members: {{instances: {{tags: {{role: {role}}}}}}}, targetGroups: {{use: web}}, {rest}")
+    format!(
+        "members: {{instances: {{tags: {{role: {role}}}}}}}, targetGroups: {{use: web}}, {rest}"
+    )
 }
 
 fn rules_only(ports: &str) -> String {
-    format!("securityGroups: sg-shared, ingress: {{protocol: tcp, ports: [{ports}], from: 10.0.0.0/8}}")
+    format!(
+        "securityGroups: sg-shared, ingress: {{protocol: tcp, ports: [{ports}], from: 10.0.0.0/8}}"
+    )
 }
 
 fn serving(count: u8, rest: &str) -> Lab {
@@ -29,7 +33,14 @@ fn serving(count: u8, rest: &str) -> Lab {
 }
 
 fn add_stranger(lab: &mut Lab) {
-    lab.targets.insert("10.0.0.99:80".parse().unwrap(), Registration { zone: None, health: Health::Healthy, detail: None });
+    lab.targets.insert(
+        "10.0.0.99:80".parse().unwrap(),
+        Registration {
+            zone: None,
+            health: Health::Healthy,
+            detail: None,
+        },
+    );
 }
 
 #[test]
@@ -52,7 +63,10 @@ fn members_come_and_go_and_other_peoples_targets_stay() {
 fn a_swap_waits_for_healthy_replacements_and_its_rules_for_draining() {
     let mut lab = serving(4, RULE);
     lab.launch("green", 5..=7);
-    lab.store("web", &by_role("green", &format!("{RULE}, minHealthyPercent: 75")));
+    lab.store(
+        "web",
+        &by_role("green", &format!("{RULE}, minHealthyPercent: 75")),
+    );
     lab.run("three replace four");
     lab.let_time_pass();
     lab.run("the three are healthy");
@@ -92,11 +106,17 @@ fn a_failed_look_up_removes_only_what_is_known_to_be_gone() {
     lab.launch("blue", [1, 2]);
     lab.scale(1, "InService");
     lab.scale(2, "InService");
-    lab.store("web", &format!("members: {{autoScalingGroup: web}}, targetGroups: {{use: web}}, {RULE}"));
+    lab.store(
+        "web",
+        &format!("members: {{autoScalingGroup: web}}, targetGroups: {{use: web}}, {RULE}"),
+    );
     lab.converge();
     lab.ec2_is_down = true;
     lab.scale(2, "Standby");
-    lab.store("web", "members: [{autoScalingGroup: web}, {addresses: 10.0.0.9}], targetGroups: {use: web}");
+    lab.store(
+        "web",
+        "members: [{autoScalingGroup: web}, {addresses: 10.0.0.9}], targetGroups: {use: web}",
+    );
     lab.run("EC2 is down, the rule is edited out and an address added");
     lab.ec2_is_down = false;
     lab.run("EC2 is back");
@@ -106,10 +126,12 @@ fn a_failed_look_up_removes_only_what_is_known_to_be_gone() {
 #[test]
 fn outside_addresses_get_all_or_their_own_zone() {
     let mut lab = Lab::new();
-    let members = |addresses| format!("members: {{addresses: [{addresses}]}}, targetGroups: {{use: web}}");
+    let members =
+        |addresses| format!("members: {{addresses: [{addresses}]}}, targetGroups: {{use: web}}");
     lab.store("web", &members("10.0.0.5, 10.0.9.5, 8.8.8.8"));
     lab.run("inside a subnet, in the VPC but in no subnet, and public");
-    lab.attributes.insert("load_balancing.cross_zone.enabled".into(), "false".into());
+    lab.attributes
+        .insert("load_balancing.cross_zone.enabled".into(), "false".into());
     lab.store("web", &members("10.0.0.5, {ip: 10.0.9.5, zone: us-east-1a}, {ip: 10.9.0.6, zone: us-east-1b}, 10.9.0.7"));
     lab.run("cross-zone balancing is off");
     assert_snapshot!(lab.finish());
@@ -118,7 +140,13 @@ fn outside_addresses_get_all_or_their_own_zone() {
 #[test]
 fn a_shared_rule_goes_with_its_last_claim_and_someone_elses_never() {
     let mut lab = Lab::new();
-    let theirs = ("tcp 22 from 10.0.0.0/8".parse().unwrap(), LiveRule { id: "sgr-1".into(), owner: None });
+    let theirs = (
+        "tcp 22 from 10.0.0.0/8".parse().unwrap(),
+        LiveRule {
+            id: "sgr-1".into(),
+            owner: None,
+        },
+    );
     lab.rules.insert("sg-shared".into(), [theirs].into());
     lab.store("one", &rules_only("22, 80, 80"));
     lab.store("two", &rules_only("80, 81"));
@@ -137,7 +165,10 @@ fn a_shared_rule_goes_with_its_last_claim_and_someone_elses_never() {
 fn derived_rules_follow_the_kind_of_load_balancer() {
     let mut lab = Lab::new();
     lab.launch("blue", [1]);
-    lab.store("web", "members: {instances: {ids: i-1}}, targetGroups: {use: web, openPorts: true}");
+    lab.store(
+        "web",
+        "members: {instances: {ids: i-1}}, targetGroups: {use: web, openPorts: true}",
+    );
     lab.run("it has a security group");
     (lab.balancer.is_network, lab.group.protocol) = (true, GroupProtocol::TcpUdp);
     lab.balancer.groups.clear();
@@ -173,7 +204,10 @@ fn hooks_wait_for_health_and_for_draining() {
 fn a_dns_answer_replaces_at_once_and_a_failure_never() {
     let mut lab = Lab::new();
     lab.answer = Ok(vec![[10, 0, 0, 5].into()]);
-    lab.store("web", "members: {dns: db.test, within: 10.0.0.0/24}, targetGroups: {use: web}");
+    lab.store(
+        "web",
+        "members: {dns: db.test, within: 10.0.0.0/24}, targetGroups: {use: web}",
+    );
     lab.converge();
     lab.answer = Err(Fault::new(FaultKind::Refused, "NXDOMAIN"));
     lab.run("the name fails");
@@ -205,7 +239,10 @@ fn a_binding_deleted_while_observed_writes_nothing_and_its_rule_is_no_orphan() {
     lab.store("one", &rules_only("80"));
     lab.store("two", &rules_only("81"));
     lab.converge();
-    lab.store("two", &format!("{}, mode: observe, onDelete: remove", rules_only("81")));
+    lab.store(
+        "two",
+        &format!("{}, mode: observe, onDelete: remove", rules_only("81")),
+    );
     lab.delete("two");
     lab.run("deleted");
     lab.run("the other binding runs again");
@@ -225,7 +262,10 @@ fn a_purge_drains_before_it_closes() {
 
 #[test]
 fn with_the_state_emptied_only_unwanted_rules_of_the_stack_go() {
-    let mut lab = serving(2, "ingress: {protocol: tcp, ports: [80, 81], from: 10.0.0.0/8}");
+    let mut lab = serving(
+        2,
+        "ingress: {protocol: tcp, ports: [80, 81], from: 10.0.0.0/8}",
+    );
     lab.ledgers = Ledgers::default();
     lab.subjects.clear();
     lab.instance(2).tags.clear();
