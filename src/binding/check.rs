@@ -1,63 +1,14 @@
-//! What is wrong with a document and where, and the checks that span its fields.
+//! The checks that span a document's fields, and those that its parts share.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 
 use super::Binding;
+use super::error::Error;
 use crate::ids::{Arn, Scope, is_id};
 use crate::rule::Direction;
 
 /// More than any security group holds; it stops a small document from asking for millions.
 const MOST_RULES: usize = 10_000;
-
-/// Stands between an error's path and its message while serde carries it as text.
-const PATH_END: char = '\u{1f}';
-
-#[derive(Debug, Default)]
-pub struct Error {
-    /// Keys and list positions, from the outside in.
-    pub path: Vec<String>,
-    pub message: String,
-    pub help: Option<String>,
-    /// Whether the last key itself is at fault, not its value.
-    pub in_key: bool,
-}
-
-impl Error {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            ..Self::default()
-        }
-    }
-
-    pub fn under(mut self, step: impl Display) -> Self {
-        self.path
-            .splice(..0, Some(step.to_string()).filter(|step| !step.is_empty()));
-        self
-    }
-
-    /// Undoes `Display`: a `try_from` conversion can hand its error to serde only as text.
-    pub fn from_text(text: &str) -> Self {
-        let mut path: Vec<_> = text.split(PATH_END).map(String::from).collect();
-        Self {
-            message: path.pop().unwrap_or_default(),
-            path,
-            ..Self::default()
-        }
-    }
-}
-
-impl Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.path
-            .iter()
-            .try_for_each(|step| write!(f, "{step}{PATH_END}"))?;
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 pub fn ensure(holds: bool, key: &str, message: impl Into<String>) -> Result<(), Error> {
     if holds {
@@ -107,15 +58,17 @@ pub fn ensure_scope(scope: &Scope) -> Result<(), Error> {
     )
 }
 
-fn each<'a, T: 'a>(
+/// Goes through the list under a key. An error gains that key and its item's position.
+pub fn each<T, R>(
     key: &str,
-    items: impl IntoIterator<Item = &'a T>,
-    mut check: impl FnMut(&'a T) -> Result<(), Error>,
-) -> Result<(), Error> {
+    items: impl IntoIterator<Item = T>,
+    mut visit: impl FnMut(T) -> Result<R, Error>,
+) -> Result<Vec<R>, Error> {
     items
         .into_iter()
         .enumerate()
-        .try_for_each(|(index, item)| check(item).map_err(|error| error.under(index).under(key)))
+        .map(|(position, item)| visit(item).map_err(|error| error.in_item(position).under(key)))
+        .collect()
 }
 
 impl Binding {

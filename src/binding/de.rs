@@ -6,12 +6,12 @@ use std::fmt::Display;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::check::Error;
+use super::error::Error;
 use super::tree::{Entry, Node, Value};
 
 impl de::Error for Error {
     fn custom<T: Display>(message: T) -> Self {
-        Self::from_text(&message.to_string())
+        Self::new(message.to_string())
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
@@ -45,6 +45,15 @@ fn nearest(word: &str, known: &[&str]) -> Option<String> {
         .iter()
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
     (likeness(best) > 0.7).then(|| format!("did you mean `{best}`?"))
+}
+
+/// Leaves a value that holds selectors for `Binding::read_selectors` to fill in.
+///
+/// A selector's error has a path of its own, and serde passes on only the text of an error that
+/// a conversion raises.
+#[expect(clippy::unnecessary_wraps, reason = "serde calls it")]
+pub fn read_later<'de, D: Deserializer<'de>, T: Default>(_: D) -> Result<T, D::Error> {
+    Ok(T::default())
 }
 
 pub fn boolean(text: &str) -> Option<bool> {
@@ -175,7 +184,7 @@ impl<'de> SeqAccess<'de> for Items<'_> {
     ) -> Result<Option<T::Value>, Error> {
         self.0
             .next()
-            .map(|(index, node)| seed.deserialize(node).map_err(|error| error.under(index)))
+            .map(|(index, node)| seed.deserialize(node).map_err(|error| error.in_item(index)))
             .transpose()
     }
 }

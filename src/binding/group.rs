@@ -6,7 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::check::{Error, ensure, ensure_scope};
+use super::check::{ensure, ensure_scope};
+use super::error::Error;
 use super::new_group::{NewGroup, ensure_group_name};
 use crate::ids::{Arn, GroupKey, Scope};
 use crate::rule::{Peer, PortRange};

@@ -4,6 +4,7 @@
 
 mod check;
 mod de;
+mod error;
 mod group;
 mod new_group;
 mod rule_entry;
@@ -37,6 +38,7 @@ pub struct Binding {
     /// 1 to 63 of a-z, 0-9 and inner hyphens.
     pub name: Name,
     /// The members are the union of these selectors. `[]` says "none" on purpose.
+    #[serde(default, deserialize_with = "de::read_later")]
     members: Option<Vec<Selector>>,
     /// The target groups that the members are registered in.
     target_groups: Option<Vec<GroupEntry>>,

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::check::{Error, ensure, ensure_id};
+use super::check::{ensure, ensure_id};
+use super::error::Error;
 use super::{CheckPort, Seconds};
 use crate::ids::{Family, Tags, VpcId};
 use crate::rule::Protocol;

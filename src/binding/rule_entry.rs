@@ -5,7 +5,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::check::{Error, ensure, ensure_id, ensure_scope};
+use super::check::{each, ensure, ensure_id, ensure_scope};
+use super::de::read_later;
+use super::error::Error;
+use super::tree::{Node, Value};
 use super::{Either, Selector};
 use crate::ids::{Scope, SecurityGroupId};
 use crate::rule::{Direction, Peer, PortRange, Protocol, Traffic};
@@ -24,10 +27,10 @@ pub struct RuleEntry {
     /// For icmp and icmpv6. Default: any.
     code: Option<i32>,
     /// In `ingress`: CIDR blocks, security groups, prefix lists or selectors.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_later")]
     from: Vec<Either<Peer, Selector>>,
     /// In `egress`: CIDR blocks, security groups, prefix lists or selectors.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_later")]
     to: Vec<Either<Peer, Selector>>,
     /// Set when the rule is created; no part of its identity.
     pub description: Option<String>,
@@ -67,6 +70,16 @@ impl RuleEntry {
                 Either::Short(_) => None,
                 Either::Long(selector) => Some(selector),
             })
+    }
+
+    pub(super) fn read_peers(&mut self, rule: &Node) -> Result<(), Error> {
+        let read = |peer: &Node| match *peer.value {
+            Value::Map(_) => Selector::read(peer).map(Either::Long),
+            _ => Peer::deserialize(peer).map(Either::Short),
+        };
+        self.from = each("from", rule.list_under("from"), read)?;
+        self.to = each("to", rule.list_under("to"), read)?;
+        Ok(())
     }
 
     pub(super) fn size(&self) -> usize {

@@ -9,14 +9,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::check::{Error, ensure, ensure_id, ensure_scope};
+use super::check::{ensure, ensure_id, ensure_scope};
+use super::error::Error;
+use super::tree::Node;
 use super::values::{Address, Either, Nameserver, Seconds};
 use crate::ids::{SCALING_GROUP_TAG, Scope, Zone, digest};
 use crate::rule::Cidr;
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Written")]
-#[schemars(!try_from, with = "Written")]
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+#[schemars(with = "Written")]
 pub struct Selector {
     pub source: Source,
     pub scope: Scope,
@@ -226,10 +227,9 @@ enum AddressKind {
     Public,
 }
 
-impl TryFrom<Written> for Selector {
-    type Error = Error;
-
-    fn try_from(written: Written) -> Result<Self, Error> {
+impl Selector {
+    pub(super) fn read(node: &Node) -> Result<Self, Error> {
+        let written = Written::deserialize(node)?;
         written.check_options()?;
         let scope = Scope {
             region: written.region,

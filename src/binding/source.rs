@@ -1,14 +1,15 @@
 //! Text to checked bindings, or to flaws that know their line.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use saphyr_parser::Span;
 use serde::Deserialize;
 
-use super::Binding;
-use super::check::Error;
+use super::check::each;
+use super::error::Error;
 use super::new_group::normalise_attributes;
 use super::tree::{self, MOST_BYTES, Node, TOO_LARGE};
+use super::{Binding, Selector};
 
 /// One binding of a file.
 pub struct Document {
@@ -45,23 +46,10 @@ impl Flaw {
     }
 
     fn of(root: &Node, error: Error) -> Self {
-        let named =
-            &error.path[..error.path.len() - usize::from(error.in_key && !error.path.is_empty())];
-        let mut place = String::new();
-        for step in named {
-            let _ = match step.parse::<usize>() {
-                Ok(index) => write!(place, "[{index}]"),
-                Err(_) => write!(place, "{}{step}", if place.is_empty() { "" } else { "." }),
-            };
-        }
-        let message = if place.is_empty() {
-            error.message
-        } else {
-            format!("{place}: {}", error.message)
-        };
+        let flaw = Self::at(root.locate(&error.path, error.in_key), error.to_string());
         Self {
             help: error.help,
-            ..Self::at(root.locate(&error.path, error.in_key), message)
+            ..flaw
         }
     }
 }
@@ -145,6 +133,7 @@ pub fn read_stored(key: &str, spec: &str) -> Result<Binding, String> {
 
 fn read_binding(root: &Node) -> Result<Binding, Error> {
     let mut binding = Binding::deserialize(root)?;
+    binding.read_selectors(root)?;
     for new in binding
         .target_groups
         .iter_mut()
@@ -159,6 +148,21 @@ fn read_binding(root: &Node) -> Result<Binding, Error> {
     }
     binding.check()?;
     Ok(binding)
+}
+
+impl Binding {
+    /// Fills in the values that `de::read_later` left.
+    fn read_selectors(&mut self, root: &Node) -> Result<(), Error> {
+        self.members = root
+            .get("members")
+            .map(|members| each("members", members.as_list(), Selector::read))
+            .transpose()?;
+        for (key, rules) in [("ingress", &mut self.ingress), ("egress", &mut self.egress)] {
+            let with_nodes = rules.iter_mut().flatten().zip(root.list_under(key));
+            each(key, with_nodes, |(rule, node)| rule.read_peers(node))?;
+        }
+        Ok(())
+    }
 }
 
 /// JSON is YAML, but for tabs and for characters escaped as surrogate pairs.

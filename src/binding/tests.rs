@@ -110,6 +110,34 @@ fn every_flaw_has_its_line_and_its_cause() {
 }
 
 #[test]
+fn a_path_is_never_confused_with_the_text_of_a_key_or_a_value() {
+    let member = |selector: &str| {
+        flaw(&format!(
+            "name: web\ntargetGroups: {{use: web}}\nmembers:\n- {selector}"
+        ))
+        .to_string()
+    };
+    assert_eq!(
+        member("instances:\n    tags:\n      007: []"),
+        "line 6: members[0].instances.tags.007: needs a value; write \"\" for the empty one"
+    );
+    assert_eq!(
+        member(r#"dns: "a\x1fb""#),
+        "line 4: members[0].dns: `a\u{1f}b` is not a DNS name"
+    );
+}
+
+#[test]
+fn a_flaw_in_a_peers_selector_has_its_own_line() {
+    let text = "name: web\nmembers: []\negress:\n- protocol: all\n  to:\n  - 10.0.0.1\n  \
+                - dns: a.test\n    every: 0";
+    assert_eq!(
+        flaw(text).to_string(),
+        "line 8: egress[0].to[1].every: must be at least 1s"
+    );
+}
+
+#[test]
 fn a_huge_document_and_an_alias_bomb_are_refused() {
     let padded = |bytes| {
         format!(

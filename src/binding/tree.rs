@@ -9,6 +9,7 @@ use std::rc::Rc;
 use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 
 use super::Flaw;
+use super::error::Step;
 
 pub const MOST_BYTES: usize = 256 * 1024;
 pub const TOO_LARGE: &str = "the document is larger than 256 KB";
@@ -229,32 +230,45 @@ impl Node {
         }
     }
 
+    fn entry(&self, key: &str) -> Option<&Entry> {
+        match &*self.value {
+            Value::Map(entries) => entries.iter().find(|entry| entry.key == key),
+            Value::Null | Value::Text(_) | Value::List(_) => None,
+        }
+    }
+
+    /// The value under a key, unless it is null.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let node = &self.entry(key)?.node;
+        (!matches!(*node.value, Value::Null)).then_some(node)
+    }
+
+    pub fn list_under(&self, key: &str) -> &[Self] {
+        self.get(key).map_or(&[], Self::as_list)
+    }
+
     /// The place to point at for a path, or as near to it as the document goes.
-    pub fn locate(&self, path: &[String], in_key: bool) -> Span {
+    pub fn locate(&self, path: &[Step], in_key: bool) -> Span {
         let (mut node, mut span) = (self, self.span);
-        for (position, step) in path.iter().enumerate() {
-            match &*node.value {
-                Value::List(nodes) => {
-                    if let Some(item) = step.parse().ok().and_then(|index: usize| nodes.get(index))
+        for (depth, step) in path.iter().enumerate() {
+            match step {
+                Step::Position(position) => {
+                    if let Value::List(items) = &*node.value
+                        && let Some(item) = items.get(*position)
                     {
                         (node, span) = (item, item.span);
                     }
                 }
-                Value::Map(entries) => {
-                    if let Some(entry) = entries.iter().find(|entry| entry.key == *step) {
-                        let at_value = matches!(*entry.node.value, Value::Text(_))
-                            && !(in_key && position + 1 == path.len());
-                        (node, span) = (
-                            &entry.node,
-                            if at_value {
-                                entry.node.span
-                            } else {
-                                entry.key_span
-                            },
-                        );
+                Step::Key(key) => {
+                    if let Some(entry) = node.entry(key) {
+                        node = &entry.node;
+                        let key_at_fault = in_key && depth + 1 == path.len();
+                        span = match *node.value {
+                            Value::Text(_) if !key_at_fault => node.span,
+                            _ => entry.key_span,
+                        };
                     }
                 }
-                Value::Null | Value::Text(_) => {}
             }
         }
         span

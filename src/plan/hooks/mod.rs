@@ -115,10 +115,11 @@ impl<'a> HookPlanner<'_, 'a> {
             ),
             // No heartbeat: a broken instance must time out as the hook's owner set.
             (None, Kind::Launch) => {
-                return self
-                    .plan
-                    .report(intent)
-                    .wait(WaitReason::LaunchHook, group, &wait.instance);
+                return self.plan.report(intent).wait(
+                    WaitReason::LaunchHook,
+                    group,
+                    &wait.instance,
+                );
             }
             (None, Kind::Terminate) => {
                 self.plan
