@@ -1,5 +1,7 @@
 //! Reads a tree into the document's types, taking people's spellings: one value for a list of one,
 //! numbers and booleans with or without quotes, and keywords in any case.
+//!
+//! `serde-saphyr` takes none of those, and its errors have no path.
 
 use std::fmt::Display;
 

@@ -2,10 +2,14 @@
 //!
 //! Doc comments on the document's types are shown to users by their editors, through the schema.
 
+mod builder;
 mod check;
 mod de;
+mod documents;
 mod error;
+mod events;
 mod group;
+mod json;
 mod new_group;
 mod rule_entry;
 mod schema;

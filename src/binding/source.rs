@@ -6,9 +6,10 @@ use saphyr_parser::Span;
 use serde::Deserialize;
 
 use super::check::each;
+use super::documents::{Documents, Parsed};
 use super::error::Error;
 use super::new_group::normalise_attributes;
-use super::tree::{self, MOST_BYTES, Node, TOO_LARGE};
+use super::tree::Node;
 use super::{Binding, Selector};
 
 /// One binding of a file.
@@ -62,6 +63,15 @@ impl Display for Flaw {
 }
 
 impl Document {
+    fn read(Parsed { root, text }: Parsed) -> Result<Self, Flaw> {
+        let binding = read_binding(&root).map_err(|error| Flaw::of(&root, error))?;
+        Ok(Self {
+            binding,
+            text,
+            root,
+        })
+    }
+
     /// A flaw that points at the binding's name.
     pub fn flaw_in_name(&self, message: String) -> Flaw {
         Flaw::of(&self.root, Error::new(message).under("name"))
@@ -74,51 +84,20 @@ impl Document {
 
 /// Reads every binding of a file. A flaw in one document does not hide those in the next.
 pub fn read_all(text: &str) -> Vec<Result<Document, Flaw>> {
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
-    let trees = match tree::parse(&json_as_yaml(&text).unwrap_or_else(|| text.clone())) {
-        Ok(trees) => trees,
-        Err(flaw) => {
-            let pasted = text.lines().position(|line| line.contains('\u{a0}'));
-            let help = pasted.map(|line| {
-                format!(
-                    "line {} has a no-break space, which YAML does not take for a space",
-                    line + 1
-                )
-            });
-            return vec![Err(Flaw { help, ..flaw })];
-        }
-    };
-    let lines: Vec<_> = text.split_inclusive('\n').collect();
-    let read = |tree: tree::Tree| {
-        let own = lines
-            .get(tree.lines.start..tree.lines.end.min(lines.len()))
-            .unwrap_or_default()
-            .concat();
-        let text = own.strip_prefix("---\n").unwrap_or(&own).to_owned();
-        if text.len() > MOST_BYTES {
-            return Err(Flaw::at(tree.root.span, TOO_LARGE));
-        }
-        let binding = read_binding(&tree.root).map_err(|error| Flaw::of(&tree.root, error))?;
-        Ok(Document {
-            binding,
-            text,
-            root: tree.root,
-        })
-    };
-    trees.into_iter().map(read).collect()
+    Documents::new(text)
+        .map(|parsed| Document::read(parsed?))
+        .collect()
 }
 
 /// Reads the `spec` of the item with this key.
 pub fn read_stored(key: &str, spec: &str) -> Result<Binding, String> {
-    let mut documents = read_all(spec).into_iter();
+    let mut documents = Documents::new(spec);
     let document = documents
         .next()
         .ok_or("the item's `spec` is empty, or not a string")?
+        .and_then(Document::read)
         .map_err(|flaw| flaw.to_string())?;
-    if documents.next().is_some() {
+    if documents.has_more().map_err(|flaw| flaw.to_string())? {
         return Err(
             "the item's `spec` holds several documents; store each under its own name".into(),
         );
@@ -163,23 +142,4 @@ impl Binding {
         }
         Ok(())
     }
-}
-
-/// JSON is YAML, but for tabs and for characters escaped as surrogate pairs.
-fn json_as_yaml(text: &str) -> Option<String> {
-    serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
-    let (mut yaml, mut rest) = (String::new(), text);
-    while let Some(at) = rest.find('\\') {
-        yaml.push_str(&rest[..at]);
-        let pair = rest
-            .get(at..at + 12)
-            .and_then(|escape| serde_json::from_str::<char>(&format!("\"{escape}\"")).ok());
-        let length = if pair.is_some() { 12 } else { 2 };
-        match pair {
-            Some(character) => yaml.push(character),
-            None => yaml.push_str(rest.get(at..at + length)?),
-        }
-        rest = rest.get(at + length..)?;
-    }
-    Some((yaml + rest).replace('\t', " "))
 }

@@ -158,6 +158,85 @@ fn a_huge_document_and_an_alias_bomb_are_refused() {
     assert!(flaw(&"[".repeat(100)).message.contains("nested too deeply"));
 }
 
+const SMALLEST: &str = "name: web\nsecurityGroups: sg-1\ningress: []\n";
+
+/// For each document, the text to store or the line of its flaw.
+fn outcomes(text: &str) -> Vec<Result<String, usize>> {
+    read_all(text)
+        .into_iter()
+        .map(|read| read.map(|document| document.text).map_err(|flaw| flaw.line))
+        .collect()
+}
+
+#[test]
+fn a_flaw_in_one_document_does_not_hide_those_in_the_next() {
+    for first in [
+        "a: 1\na: 2",
+        "a: 1\nb: !Ref c",
+        "a: 1\nb: *c",
+        "a: 1\nb: 'c",
+        "a: 1\n  b: 2",
+    ] {
+        assert_eq!(
+            outcomes(&format!("{first}\n---\n{SMALLEST}---\n{SMALLEST}mode: x\n")),
+            [Err(2), Ok(SMALLEST.into()), Err(11)],
+            "{first}"
+        );
+    }
+    assert_eq!(
+        outcomes(&format!("a: [\r\n---\r\nb: {{\r--- # last\n{SMALLEST}")),
+        [Err(2), Err(4), Ok(format!("--- # last\n{SMALLEST}"))]
+    );
+}
+
+#[test]
+fn a_no_break_space_is_named_beside_a_syntax_error() {
+    let help = flaw("name: web\nmode:\u{a0}observe\ningress: []").help;
+    assert!(help.is_some_and(|help| help.starts_with("line 2 has a no-break space")));
+}
+
+#[test]
+fn line_ends_are_stored_as_newlines_and_counted_so() {
+    let padded = format!("{}{SMALLEST}", "#\n".repeat(120 * 1024));
+    for end in ["\r\n", "\r"] {
+        assert_eq!(outcomes(&padded.replace('\n', end)), [Ok(padded.clone())]);
+    }
+}
+
+/// Stored documents may hold these, so a stricter parser would make their bindings invalid.
+#[test]
+fn text_that_strict_yaml_forbids_is_still_read() {
+    let wrongly_decoded = format!("# the team\u{e2}\u{80}\u{99}s\n{SMALLEST}");
+    assert_eq!(binding(&wrongly_decoded), binding(SMALLEST));
+    let joined = outcomes(&format!("\u{feff}---\n{SMALLEST}").repeat(2));
+    assert!(matches!(joined[..], [Ok(_), Ok(_)]));
+    let text = "{name: web, targetGroups: {use: web}, members: {instances: {tags: {a: >1}}}}";
+    assert_eq!(tag_values(&binding(text)), [">1"]);
+}
+
+#[test]
+fn json_keeps_the_text_of_its_values_and_the_place_of_its_flaws() {
+    let json = |tags: &str| {
+        let start = r#"{"name": "web", "targetGroups": {"use": "web"}, "egress": null,"#;
+        format!("{start}\r\n\t\"members\": {{\"instances\": {{\"tags\":\r{{{tags}}}}}}}}}")
+    };
+    let values = json("\"a\":1.10,\"b\":[1E3,true],\"c\":\"\u{7f}\\uD83D\\uDE00\\/]\"");
+    assert_eq!(
+        tag_values(&binding(&values)),
+        ["1.10", "1E3", "true", "\u{7f}😀/]"]
+    );
+    let repeated = flaw(&json(r#""é": "\ud83d\ude00", "é": 2"#));
+    assert_eq!((repeated.line, repeated.columns), (3, 22..25));
+}
+
+#[test]
+fn only_the_first_document_of_a_stored_item_is_built() {
+    // Were the second built, its flaw would be the answer.
+    let refusal = read_stored("web", &format!("{SMALLEST}---\n---\na: [*unknown")).unwrap_err();
+    assert!(refusal.contains("several documents"), "{refusal}");
+    assert!(read_stored("web", &format!("---\n---\n{SMALLEST}---\n~\n...\n# end")).is_ok());
+}
+
 #[test]
 fn a_stored_document_must_have_its_items_name() {
     assert!(
