@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use aws_lambda_events::eventbridge::EventBridgeEvent;
 use serde_json::Value;
 
-use super::Concern;
+use super::{Concern, PayloadError, envelope};
 use crate::ids::{Arn, GroupKey, InstanceId, InterfaceId, is_id};
 use crate::status::Cause;
 use crate::time::Timestamp;
@@ -33,12 +34,12 @@ pub struct Things {
 pub struct SpotWarning(pub Option<Timestamp>);
 
 /// None for a kind of event that lbsync has no use for.
-pub fn read(
-    source: &str,
-    kind: &str,
-    detail: &Value,
-    envelope: &Value,
-) -> Option<(Concern, Cause)> {
+pub fn read(payload: &Value) -> Result<Option<(Concern, Cause)>, PayloadError> {
+    Ok(concern_of(envelope::event(payload)?, payload))
+}
+
+fn concern_of(event: EventBridgeEvent, payload: &Value) -> Option<(Concern, Cause)> {
+    let (source, kind, detail) = (&*event.source, &*event.detail_type, &event.detail);
     let text = |value: &Value| {
         value
             .as_str()
@@ -46,8 +47,8 @@ pub fn read(
             .map(String::from)
     };
     let mut things = Things {
-        account: text(&envelope["account"]),
-        region: text(&envelope["region"]),
+        account: event.account.filter(|account| !account.is_empty()),
+        region: event.region.filter(|region| !region.is_empty()),
         ..Things::default()
     };
     let mut cause = Cause::new(kind);
@@ -60,15 +61,12 @@ pub fn read(
             things.mention(&detail["instance-id"]);
         }
         ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
-            let time = envelope["time"]
-                .as_str()
-                .and_then(|time| humantime::parse_rfc3339_weak(time).ok());
-            things.spot_warning = Some(SpotWarning(time.map(Timestamp::from)));
+            things.spot_warning = Some(SpotWarning(envelope::event_time(payload)));
             things.mention(&detail["instance-id"]);
         }
         ("aws.tag", "Tag Change on Resource") => {
             things.may_precede_start = true;
-            things.mention(&envelope["resources"]);
+            things.mention(&payload["resources"]);
         }
         (
             "aws.ec2" | "aws.elasticloadbalancing" | "aws.autoscaling",
@@ -100,7 +98,8 @@ pub fn read(
 }
 
 impl Things {
-    /// CloudTrail nests and spells its parameters in many ways, so ids are known by their shape, wherever they stand.
+    /// CloudTrail nests and spells its parameters in many ways, so ids are known by their shape,
+    /// wherever they stand.
     fn mention(&mut self, value: &Value) {
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.mention(item)),
@@ -165,7 +164,8 @@ impl Things {
             && self.region.as_ref().is_none_or(|own| own == region)
     }
 
-    /// Whether it is about members alone, and so cannot have changed what is remembered of groups and networks.
+    /// Whether it is about members alone, and so cannot have changed what is remembered of groups
+    /// and networks.
     pub fn only_members(&self) -> bool {
         self.target_groups.is_empty() && self.others.is_empty() && !self.some_rule
     }
@@ -179,7 +179,9 @@ mod tests {
 
     fn things(name: &str, parameters: &Value) -> Things {
         let detail = json!({"eventName": name, "requestParameters": parameters});
-        let payload = json!({"source": "aws.ec2", "detail-type": "AWS API Call via CloudTrail", "detail": detail});
+        let payload = json!({
+            "source": "aws.ec2", "detail-type": "AWS API Call via CloudTrail", "detail": detail,
+        });
         match crate::trigger::parse(&payload)
             .unwrap()
             .triggers

@@ -1,10 +1,12 @@
 //! From a payload to what it concerns. An event only says where to look, never what to do.
 
+mod envelope;
 mod event;
 mod message;
+#[cfg(test)]
+mod tests;
 
-use std::time::Duration;
-
+use envelope::Record;
 pub use event::Things;
 pub use message::Message;
 use serde::Deserialize;
@@ -17,8 +19,8 @@ use crate::time::Timestamp;
 #[derive(Debug, thiserror::Error)]
 pub enum PayloadError {
     #[error(
-        "the payload is not an EventBridge event (source, detail-type and detail), an SQS or DynamoDB stream batch, \
-         or {{\"reconcile\": [NAME] or \"all\"}}"
+        "the payload is not an EventBridge event (source, detail-type and detail), \
+         an SQS or DynamoDB stream batch, or {{\"reconcile\": [NAME] or \"all\"}}"
     )]
     Unknown,
     #[error("the payload is not a valid {0}: {1}")]
@@ -68,16 +70,14 @@ pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
     let records = records.as_array().ok_or(PayloadError::Unknown)?;
     let dry_run = is_dry(payload)?;
     for record in records {
-        let id = record["messageId"]
-            .as_str()
-            .or(record["dynamodb"]["SequenceNumber"].as_str());
-        match (batched(record), id) {
+        match (batched(record), envelope::record_id(record)) {
             (Ok(trigger), _) => {
                 request.triggers.extend(trigger.map(|trigger| Trigger {
                     dry_run: dry_run || trigger.dry_run,
                     ..trigger
                 }));
             }
+            // With no id to report it by, only failing the invocation shows that nothing ran.
             (Err(error), None) if records.iter().all(|record| batched(record).is_err()) => {
                 return Err(error);
             }
@@ -91,36 +91,16 @@ pub fn parse(payload: &Value) -> Result<Request, PayloadError> {
 }
 
 fn batched(record: &Value) -> Result<Option<Trigger>, PayloadError> {
-    if let Some(name) = record["dynamodb"]["Keys"]["name"]["S"]
-        .as_str()
-        .map(Name::from)
-    {
-        let removed = record["eventName"] == "REMOVE";
-        let seconds = record["dynamodb"]["ApproximateCreationDateTime"].as_f64();
-        let time = seconds
-            .and_then(|seconds| Some(Timestamp(0) + Duration::try_from_secs_f64(seconds).ok()?));
-        let last = record["dynamodb"]["OldImage"]["spec"]["S"]
-            .as_str()
-            .filter(|_| removed);
-        let last = last.map(|text| Removal {
-            last_document: text.into(),
-            time,
-        });
-        let cause = Cause::new(if removed {
-            "binding deleted"
-        } else {
-            "binding stored"
-        });
-        return Ok(Some(Trigger {
-            concern: Concern::Stored(name, last),
-            cause,
-            dry_run: false,
-        }));
-    }
-    let body = record["body"].as_str().ok_or(PayloadError::Unknown)?;
-    single(
-        &serde_json::from_str(body).map_err(|error| PayloadError::Malformed("JSON text", error))?,
-    )
+    let (concern, cause) = match envelope::record(record)? {
+        Record::Message(payload) => return single(&payload),
+        Record::Stored(name) => (Concern::Stored(name, None), "binding stored"),
+        Record::Removed(name, removal) => (Concern::Stored(name, removal), "binding deleted"),
+    };
+    Ok(Some(Trigger {
+        concern,
+        cause: Cause::new(cause),
+        dry_run: false,
+    }))
 }
 
 /// Events may have any keys, but a misspelt `dryRun` must not start a real run.
@@ -182,14 +162,7 @@ fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
             message => (Concern::Queued(message), Cause::default()),
         })
     } else {
-        let (Some(source), Some(kind), Some(detail)) = (
-            payload["source"].as_str(),
-            payload["detail-type"].as_str(),
-            payload.get("detail"),
-        ) else {
-            return Err(PayloadError::Unknown);
-        };
-        event::read(source, kind, detail, payload)
+        event::read(payload)?
     };
     let dry_run = is_dry(payload)?;
     Ok(found.map(|(concern, cause)| Trigger {
@@ -197,39 +170,4 @@ fn single(payload: &Value) -> Result<Option<Trigger>, PayloadError> {
         cause,
         dry_run,
     }))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_misspelt_dry_run_is_refused_and_not_run_for_real() {
-        let payloads = [
-            json!({"reconcile": "all", "dryrun": true}),
-            json!({"reconcile": "all", "dryRun": "yes"}),
-            json!({"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}, "dry_run": true}),
-            json!({"Records": [], "DryRun": true}),
-        ];
-        for payload in payloads {
-            assert!(parse(&payload).is_err(), "{payload}");
-        }
-    }
-
-    #[test]
-    fn an_unreadable_record_fails_alone() {
-        let records = [
-            json!({"messageId": "bad", "body": "{}"}),
-            json!({"messageId": "good", "body": r#"{"reconcile": "web"}"#}),
-        ];
-        let request = parse(&json!({ "Records": records })).unwrap();
-        assert_eq!(request.failures, ["bad"]);
-        assert_eq!(
-            request.triggers[0].concern,
-            Concern::Named(vec!["web".into()])
-        );
-        assert!(parse(&json!({"Records": [{"eventSource": "aws:s3"}]})).is_err());
-    }
 }
