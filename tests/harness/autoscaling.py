@@ -64,7 +64,7 @@ def describe_warm_pool(account, request):
 def describe_lifecycle_hooks(account, request):
     group = _group(account, request)
     return {"LifecycleHooks": [{
-        "LifecycleHookName": name, "AutoScalingGroupName": group.name, "HeartbeatTimeout": 300,
+        "LifecycleHookName": name, "AutoScalingGroupName": group.name, "HeartbeatTimeout": group.hook_timeout,
         "LifecycleTransition": f"autoscaling:EC2_INSTANCE_{transition}", "DefaultResult": "ABANDON",
     } for name, transition in group.hooks.items() if name in request.get("LifecycleHookNames", [name])]}  # fmt: skip
 

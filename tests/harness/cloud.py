@@ -110,6 +110,7 @@ class AutoScalingGroup:
     tags: dict
     states: dict = field(default_factory=dict)  # instance -> lifecycle state
     hooks: dict = field(default_factory=dict)  # hook name -> "LAUNCHING" or "TERMINATING"
+    hook_timeout: int = 300
     waiting: set = field(default_factory=set)  # (hook name, instance)
     completed: list = field(default_factory=list)  # (hook name, instance id, result)
     attached: list = field(default_factory=list)  # target groups that Auto Scaling itself fills
@@ -172,6 +173,11 @@ class TargetGroup:
         for target in self.targets.values():
             if target.state == "initial":
                 target.state = "healthy"
+
+    def set_health(self, state, *members):
+        for (target_id, _), target in self.targets.items():
+            if any(target_id in (member.id, member.ip) for member in members):
+                target.state = state
 
     def finish_draining(self):
         self.targets = {key: t for key, t in self.targets.items() if t.state != "draining"}

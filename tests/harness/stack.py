@@ -32,7 +32,7 @@ def environment(gateway, caller):
 
 class Stack:
     def __init__(self, gateway, name, parameters):
-        self.gateway, self.name = gateway, name
+        self.gateway, self.name, self.binaries = gateway, name, BINARIES
         self.template = template = Template(PROJECT / "template.yaml", name, parameters, gateway.url)
         [(logical, self.settings)] = template.resources("AWS::Lambda::Function").items()
         self.arn, self.role = template.arn(logical), self.settings["Role"]
@@ -73,7 +73,7 @@ class Stack:
             "AWS_LAMBDA_LOG_GROUP_NAME": "group", "AWS_LAMBDA_LOG_STREAM_NAME": "stream",
             "AWS_LAMBDA_LOG_FORMAT": self.settings.get("LoggingConfig", {}).get("LogFormat", "Text"),
         }  # fmt: skip
-        self.functions.append(Function(BINARIES / "bootstrap", self.arn, variables, under))
+        self.functions.append(Function(self.binaries / "bootstrap", self.arn, variables, under))
         return self.functions[-1]
 
     def invoke(self, payload, function=None):
