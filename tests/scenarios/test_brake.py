@@ -4,16 +4,10 @@ from harness import events
 from harness.world import accepted, binding, ips, tcp
 
 
-def deselect(w, *instances):
-    for instance in instances:
-        instance.tags["role"] = "none"
-    w.emit(*(events.tag_change(instance, "role") for instance in instances))
-
-
 def test_deselected_targets_go_all_together_or_not_at_all(w):
     group, fleet = w.group(), w.fleet(4)
     w.apply(binding())
-    deselect(w, *fleet[:3])
+    w.deselect(*fleet[:3])
     assert (group.ids, w.phase()) == (ips(fleet), "Held")
     fleet[0].tags["role"] = "web"
     w.sweep()
@@ -24,14 +18,14 @@ def test_targets_still_draining_count_as_what_served_before(w):
     group, fleet = w.group(), w.fleet(4)
     w.apply(binding())
     for instance in fleet[:3]:
-        deselect(w, instance)
+        w.deselect(instance)
     assert (group.ids, w.phase()) == (ips(fleet[2:]), "Held")
 
 
 def test_the_brake_can_be_turned_off(w):
     group, fleet = w.group(), w.fleet(2)
     w.apply(binding(minHealthyPercent=0))
-    deselect(w, *fleet)
+    w.deselect(*fleet)
     assert group.ids == set()
 
 
@@ -39,7 +33,7 @@ def test_a_group_with_no_balancer_has_no_brake_while_its_neighbour_does(w):
     served, idle, fleet = w.group(), w.group("idle"), w.fleet(2)
     idle.balancer = None
     w.apply(binding(targetGroups=[{"use": "web"}, {"use": "idle"}]))
-    deselect(w, *fleet)
+    w.deselect(*fleet)
     assert (served.ids, idle.ids) == (ips(fleet), set())
 
 
@@ -54,7 +48,7 @@ def test_an_unhealthy_deselected_target_is_gone_while_a_wanted_one_is_healthy(w)
     group, fleet = w.group(), w.fleet(5)
     w.apply(binding())
     group.targets[fleet[0].ip, 80].state = "unhealthy"
-    deselect(w, *fleet[:4])
+    w.deselect(*fleet[:4])
     assert (group.ids, w.phase()) == (ips(fleet[1:]), "Held")
 
 
@@ -62,14 +56,14 @@ def test_unhealthy_targets_stay_while_no_wanted_one_is_healthy(w):
     group, fleet = w.group(), w.fleet(3)
     group.first_state = "unhealthy"
     w.apply(binding())
-    deselect(w, *fleet[:2])
+    w.deselect(*fleet[:2])
     assert group.ids == ips(fleet)
 
 
 def test_the_healthy_targets_of_another_binding_release_the_brake(w):
     group, blue, green = w.group(), w.fleet(2), w.fleet(2, role="green")
     w.apply(binding(), binding("green", role="green", use={"use": "web"}))
-    deselect(w, *blue)
+    w.deselect(*blue)
     assert group.ids == ips(green)
 
 
@@ -88,9 +82,9 @@ def test_exclusive_removes_strangers_only_as_the_brake_allows(w):
 def test_an_approval_does_not_cover_what_is_deselected_after_it(w):
     group, fleet = w.group(), w.fleet(4)
     w.apply(binding())
-    deselect(w, *fleet[:3])
+    w.deselect(*fleet[:3])
     w.cli("approve", "web")
-    deselect(w, fleet[3])
+    w.deselect(fleet[3])
     assert (group.ids, w.phase()) == ({fleet[3].ip}, "Held")
 
 
@@ -144,7 +138,7 @@ def test_a_failed_look_up_still_adds_what_was_found_and_removes_what_is_gone(w):
     new = w.instance()
     w.apply(binding(members=members, ingress=[tcp(81)]))
     assert group.ids == ips([orphan, deselected, staying, new])
-    assert w.sg.ingress == {"tcp 80 10.0.0.0/8", "tcp 81 10.0.0.0/8"}
+    assert w.sg.ingress == {"tcp 81 10.0.0.0/8"}
     assert "web" in w.problems()["LookupFailed"]
 
 

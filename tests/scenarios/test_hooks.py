@@ -113,7 +113,8 @@ def test_an_instance_returning_to_the_warm_pool_drains_first(w, scaling):
     assert scaling.completed == [("drain", instance.id, "CONTINUE")]
 
 
-def test_a_draining_instance_gets_a_heartbeat_on_each_follow_up(w, scaling):
+def test_a_draining_instance_gets_a_heartbeat_whenever_its_hook_would_not_last_until_the_next_follow_up(w, scaling):
+    scaling.hook_timeout = 5  # AWS allows no less than 30, but follow-ups take no real time here.
     _, leaving = w.group(), scaling.add(w.instance())
     w.apply(binding(**HOOKED))
     terminate(w, scaling, leaving)
