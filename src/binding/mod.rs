@@ -14,6 +14,7 @@ mod new_group;
 mod rule_entry;
 mod schema;
 mod selector;
+mod selector_id;
 mod source;
 #[cfg(test)]
 mod tests;

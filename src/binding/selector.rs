@@ -11,9 +11,10 @@ use serde::Deserialize;
 
 use super::check::{ensure, ensure_id, ensure_scope};
 use super::error::Error;
+use super::selector_id;
 use super::tree::Node;
 use super::values::{Address, Either, Nameserver, Seconds};
-use crate::ids::{SCALING_GROUP_TAG, Scope, Zone, digest};
+use crate::ids::{SCALING_GROUP_TAG, Scope, Zone};
 use crate::rule::Cidr;
 
 #[derive(Clone, Debug, PartialEq, JsonSchema)]
@@ -24,6 +25,8 @@ pub struct Selector {
     pub device_index: u32,
     /// Whether a peer stands for its public address.
     pub public: bool,
+    id: u32,
+    first_release_id: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,13 +102,21 @@ impl Source {
 }
 
 impl Selector {
-    /// Recognises this selector in a later version of the document. It is stored, so it must not change.
+    /// What to store for this selector. It changes only with whom the selector finds.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Whether a stored number stands for this selector, whichever release stored it.
+    pub fn is_known_by(&self, stored: u32) -> bool {
+        stored == self.id || stored == self.first_release_id
+    }
+
     pub fn digest(&self) -> u32 {
-        digest(&self.to_string())
+        self.first_release_id
     }
 }
 
-/// The digest is of this text, so its wording, with that of `Criteria` and `Field`, is a stored format.
 impl Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {
@@ -287,10 +298,13 @@ impl Selector {
             }
         };
         let public = written.address == Some(AddressKind::Public);
+        let device_index = written.device_index.unwrap_or(0);
         Ok(Self {
+            id: selector_id::canonical(&source, &scope, device_index, public),
+            first_release_id: selector_id::first_release(&source, &scope),
             source,
             scope,
-            device_index: written.device_index.unwrap_or(0),
+            device_index,
             public,
         })
     }

@@ -246,17 +246,115 @@ fn a_stored_document_must_have_its_items_name() {
     );
 }
 
-/// Ledgers hold these, so a change of wording would make every selector look edited.
+/// Read as a rule's peer, where every option is allowed.
+fn selector(text: &str) -> Selector {
+    let rule = format!("{{protocol: all, from: [{text}]}}");
+    let binding = binding(&format!("{{name: web, members: [], ingress: {rule}}}"));
+    binding.selectors().next().unwrap().clone()
+}
+
 #[test]
-fn a_selectors_digest_is_a_stored_format() {
-    let text = "{name: web, targetGroups: {use: web}, members: [{autoScalingGroup: a, region: eu-west-1}, \
-                {instances: {tags: {role: [a, b]}, vpc: vpc-1}}, {interfaces: {description: x}}, {dns: a.test}, {addresses: 10.0.0.1}]}";
-    let lines: Vec<_> = binding(text)
-        .members()
-        .iter()
-        .map(|selector| format!("{} {selector}", selector.digest()))
-        .collect();
-    insta::assert_snapshot!(lines.join("\n"));
+fn a_selector_is_known_by_the_checksum_that_the_first_release_stored() {
+    for (stored, text) in [
+        (941_168_646, "{autoScalingGroup: a, region: eu-west-1}"),
+        (
+            1_490_150_874,
+            "{instances: {tags: {role: [a, b]}, vpc: vpc-1}}",
+        ),
+        (374_089_834, "{interfaces: {description: x}}"),
+        (103_273_775, "{dns: a.test}"),
+        (1_875_539_222, "{addresses: 10.0.0.1}"),
+        (
+            242_830_049,
+            "{instances: {vpc: vpc-1, tags: {z: [d, c, b, a], b: [x, y, z]}, ids: i-1}}",
+        ),
+        (
+            114_562_749,
+            "{interfaces: {securityGroup: sg-1, description: x, tags: {z: a}}}",
+        ),
+        (
+            3_758_263_734,
+            "{autoScalingGroup: a, region: eu-west-1, role: 'arn:aws:iam::123456789012:role/r'}",
+        ),
+    ] {
+        let selector = selector(text);
+        assert!(selector.is_known_by(stored), "{text}");
+        assert!(selector.is_known_by(selector.id()), "{text}");
+        assert!(!selector.is_known_by(stored + 1), "{text}");
+    }
+}
+
+/// Ledgers hold the checksums of these texts.
+#[test]
+fn a_selectors_id_is_a_stored_format() {
+    for (text, canonical) in [
+        (
+            "{autoScalingGroup: a, region: eu-west-1, deviceIndex: 1, address: public}",
+            r#"[["autoScalingGroup","a"],"eu-west-1",null,1,true]"#,
+        ),
+        (
+            "{instances: {tags: {a: [c, b]}, ids: i-1}}",
+            r#"[["instances",[["id",["i-1"]],["tag:a",["b","c"]]]],null,null,0,false]"#,
+        ),
+        (
+            "{interfaces: {description: x}, role: 'arn:aws:iam::123456789012:role/r'}",
+            r#"[["interfaces",[["description",["x"]]]],null,"arn:aws:iam::123456789012:role/r",0,false]"#,
+        ),
+        (
+            "{dns: a.test, nameserver: 10.0.0.2, within: 10.0.0.0/8}",
+            r#"[["dns","a.test","10.0.0.2:53",["10.0.0.0/8"]],null,null,0,false]"#,
+        ),
+        (
+            "{addresses: ['fd00::1', {ip: 10.0.0.1, zone: z}]}",
+            r#"[["addresses",[["10.0.0.1","z"],["fd00::1",null]]],null,null,0,false]"#,
+        ),
+    ] {
+        assert_eq!(selector(text).id(), crate::ids::digest(canonical), "{text}");
+    }
+}
+
+#[test]
+fn selectors_that_find_other_members_have_other_ids() {
+    let texts = [
+        "{instances: {tags: {a: [a, b, c, d]}}}",
+        "{instances: {tags: {a: [a, b, c, e]}}}",
+        "{instances: {tags: {a: [a, b]}}}",
+        "{instances: {tags: {a: 'a|b'}}}",
+        "{interfaces: {tags: {a: [a, b]}}}",
+        "{instances: {tags: {id: i-1}}}",
+        "{instances: {ids: i-1}}",
+        "{instances: {ids: i-1}, deviceIndex: 1}",
+        "{instances: {ids: i-1}, address: public}",
+        "{instances: {ids: i-1}, region: eu-west-1}",
+        "{instances: {ids: i-1}, role: 'arn:aws:iam::123456789012:role/r'}",
+        "{dns: a.test}",
+        "{dns: a.test, nameserver: 10.0.0.2}",
+        "{dns: a.test, within: 10.0.0.0/8}",
+        "{addresses: 10.0.0.1}",
+        "{addresses: 10.0.0.2}",
+    ];
+    let ids = std::collections::BTreeSet::from(texts.map(|text| selector(text).id()));
+    assert_eq!(ids.len(), texts.len());
+}
+
+#[test]
+fn spelling_order_and_timing_leave_a_selectors_id_alone() {
+    for (one, other) in [
+        (
+            "{instances: {tags: {a: [1, 2], b: c}}}",
+            "{deviceIndex: 0, address: private, instances: {tags: {b: [c], a: ['2', 1, 1]}}}",
+        ),
+        (
+            "{dns: a.test, within: [10.0.0.0/8, 'fd00::/8']}",
+            "{dns: A.test., within: ['FD00:0::/8', 10.1.0.0/8, 10.0.0.0/8], every: 5, keepFor: 9}",
+        ),
+        (
+            "{addresses: [10.0.0.1, 10.0.0.2]}",
+            "{addresses: [10.0.0.2/32, {ip: 10.0.0.1}]}",
+        ),
+    ] {
+        assert_eq!(selector(one).id(), selector(other).id(), "{other}");
+    }
 }
 
 proptest! {
