@@ -20,6 +20,8 @@ pub enum FaultKind {
     OutOfTime,
     /// The nameserver did not answer in the time that it was given.
     Silent,
+    /// The nameserver answered with no address that the binding can use.
+    Unusable,
     Denied,
     NoCredentials,
     RoleNotAllowed,
@@ -51,6 +53,14 @@ impl Fault {
             kind,
             message: message.into(),
         }
+    }
+
+    /// For an answer that leaves out something that is known to exist.
+    pub fn omitted(what: &str) -> Self {
+        Self::new(
+            FaultKind::Transient,
+            format!("AWS's answer leaves out {what}"),
+        )
     }
 
     pub fn may_have_happened(&self) -> bool {

@@ -157,6 +157,14 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// Tells it from every other resource.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::TargetGroup(key) => key,
+            Self::SecurityGroup(_) | Self::ScalingGroup(_) => self.label(),
+        }
+    }
+
     /// The name that people know it by.
     pub fn label(&self) -> &str {
         match self {
@@ -239,6 +247,13 @@ pub enum MemberId {
     Interface(InterfaceId),
     Dns(Arc<str>, IpAddr),
     Address(IpAddr),
+}
+
+impl MemberId {
+    /// Whether nothing is known of it but its address.
+    pub fn is_bare_address(&self) -> bool {
+        matches!(self, Self::Dns(..) | Self::Address(_))
+    }
 }
 
 impl Display for MemberId {

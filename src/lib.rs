@@ -5,12 +5,17 @@
 mod apply;
 mod aws;
 mod binding;
+mod catalog;
 mod cli;
 mod cloud;
+mod context;
 mod fault;
 mod function;
+#[cfg(test)]
+mod golden;
 mod ids;
 mod observe;
+mod outputs;
 mod plan;
 mod reconcile;
 mod rule;
@@ -18,6 +23,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
+mod sources;
 mod spelling;
 mod state;
 mod status;

@@ -188,6 +188,11 @@ impl Cidr {
         self.0.prefix_len() == self.0.max_prefix_len()
     }
 
+    /// The address, if the block is a single one.
+    pub fn host(self) -> Option<IpAddr> {
+        self.is_host().then(|| self.0.addr())
+    }
+
     pub fn contains(self, other: impl Into<Self>) -> bool {
         self.0.contains(&other.into().0)
     }

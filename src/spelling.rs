@@ -1,5 +1,7 @@
 //! Gives a type one spelling, whether it is shown, stored or read.
 
+use std::fmt::Display;
+
 /// Reads and writes a type as the text of its `FromStr` and `Display`.
 macro_rules! serde_as_text {
     ($($name:ty),*) => {$(
@@ -33,4 +35,18 @@ pub(crate) use display_as_serialized;
 /// For `skip_serializing_if`.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// The first ten items, and how many more there are.
+pub fn listed<T: Display>(
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+) -> String {
+    const SHOWN: usize = 10;
+    let items = items.into_iter();
+    let more = items.len().saturating_sub(SHOWN);
+    let shown: Vec<_> = items.take(SHOWN).map(|item| item.to_string()).collect();
+    match more {
+        0 => shown.join(", "),
+        _ => format!("{} and {more} more", shown.join(", ")),
+    }
 }

@@ -141,9 +141,23 @@ impl Binding {
 
     /// The selectors of members and of peers.
     pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
-        self.members()
+        self.members().iter().chain(self.peer_selectors())
+    }
+
+    pub fn peer_selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.rules().flat_map(|(_, entry)| entry.selectors())
+    }
+
+    /// Every place that it names: of its selectors, its target groups and its security groups.
+    pub fn scopes(&self) -> impl Iterator<Item = Scope> {
+        let of_selectors = self.selectors().map(|selector| selector.scope.clone());
+        let of_listed = self
+            .security_groups
             .iter()
-            .chain(self.rules().flat_map(|(_, entry)| entry.selectors()))
+            .map(|listed| listed.scope.clone());
+        of_selectors
+            .chain(of_listed)
+            .chain(self.target_groups().iter().map(GroupEntry::scope))
     }
 }
 

@@ -111,10 +111,6 @@ impl Selector {
     pub fn is_known_by(&self, stored: u32) -> bool {
         stored == self.id || stored == self.first_release_id
     }
-
-    pub fn digest(&self) -> u32 {
-        self.first_release_id
-    }
 }
 
 impl Display for Selector {

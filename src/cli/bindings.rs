@@ -10,10 +10,10 @@ use super::output::{self, Output, PLAIN, Text, count};
 use super::render;
 use super::stack::Stack;
 use crate::binding::{Document, OnDelete, read_all};
+use crate::context::{Spec, Stance};
 use crate::ids::{GroupKey, Name};
-use crate::plan::{Spec, Stance};
 use crate::settings::Parameters;
-use crate::state::{Directive, GroupLedger, Memory, Parting, Route};
+use crate::state::{Directive, Footprint, GroupLedger, Memory, Tombstone};
 use crate::status::{Phase, Status};
 use crate::store::{Items, ONLY, Store, Stored};
 use crate::time::Timestamp;
@@ -168,16 +168,16 @@ pub async fn delete(
     );
     let last_words = last_valid
         .as_ref()
-        .and_then(|spec| spec.binding.as_ref().ok())
-        .map(|binding| Parting::of(binding, Timestamp::now()));
-    let parting = stack
+        .and_then(|spec| spec.document.as_ref().ok())
+        .map(|binding| Tombstone::of(binding, Timestamp::now()));
+    let tombstone = stack
         .check(stack.store.read(name).await)?
         .filter(|_| status.deleting)
         .or(last_words);
     let parameters: Parameters = stack
         .check(stack.store.read(ONLY).await)?
         .unwrap_or_default();
-    let removes = Stance::once_deleted(parting, parameters.access, purging || memory.purging)
+    let removes = Stance::once_deleted(tombstone, parameters.access, purging || memory.purging)
         == Stance::Purge;
     let created = stack.check(created_groups(&stack.store, name).await)?;
 
@@ -209,7 +209,7 @@ pub async fn delete(
     stack.check(
         stack
             .store
-            .delete_spec(name, parting, &purge, purging)
+            .delete_spec(name, tombstone, &purge, purging)
             .await,
     )?;
     text.line(PLAIN, format_args!("{name} deleted"));
@@ -223,7 +223,7 @@ pub async fn delete(
 async fn created_groups(store: &impl Store, name: &Name) -> Stored<Vec<GroupKey>> {
     let mut created = Vec::new();
     for key in store
-        .read::<Route>(name)
+        .read::<Footprint>(name)
         .await?
         .unwrap_or_default()
         .groups

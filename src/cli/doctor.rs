@@ -168,7 +168,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
             diagnosis.find(
                 "bindings",
                 format!("{name}: {:?}: {}", problem.reason, problem.message),
-            )
+            );
         });
         if status.phase == Phase::Held {
             diagnosis.find(

@@ -12,7 +12,7 @@ use crate::binding::{Criteria, Field, TargetType};
 use crate::cloud::{Cloud, MOST_FILTER_VALUES};
 use crate::fault::Lookup;
 use crate::ids::{Arn, GroupKey, InstanceId, Scope, TargetId, Zone};
-use crate::plan::ALL_ZONES;
+use crate::outputs::targets::ALL_ZONES;
 use crate::snapshot::{Health, Instance, Selectable, TargetGroup};
 use crate::store::encode;
 

@@ -65,33 +65,33 @@ async fn run(Args { command, shared }: Args) -> Result<ExitCode, ToolError> {
         }
         Command::Get { name } => bindings::get(&stack().await?, &name, out).await?,
         Command::Delete { name, purge, yes } => {
-            bindings::delete(&stack().await?, &name, purge, yes, out).await?
+            bindings::delete(&stack().await?, &name, purge, yes, out).await?;
         }
         Command::Status { name } => inspect::status(&stack().await?, name.as_ref(), out).await?,
         Command::History { name, limit } => {
-            inspect::history(&stack().await?, &name, limit.into(), out).await?
+            inspect::history(&stack().await?, &name, limit.into(), out).await?;
         }
         Command::Explain { name, member } => {
-            inspect::explain(stack().await?, &name, &member, out).await?
+            inspect::explain(stack().await?, &name, &member, out).await?;
         }
         Command::Approve { name } => operate::approve(&stack().await?, name, out).await?,
         Command::Pause { name, duration } => {
-            operate::pause(&stack().await?, name, duration.map(Into::into), out).await?
+            operate::pause(&stack().await?, name, duration.map(Into::into), out).await?;
         }
         Command::Resume { name } => operate::resume(&stack().await?, name, out).await?,
         Command::Drain { instance } => operate::drain(&stack().await?, instance, true, out).await?,
         Command::Undrain { instance } => {
-            operate::drain(&stack().await?, instance, false, out).await?
+            operate::drain(&stack().await?, instance, false, out).await?;
         }
         Command::Invoke { event } => {
             let request = files::read_payload(&event)?;
             operate::invoke(stack().await?, request, out).await?;
         }
         Command::Import { target_group } => {
-            import::run(&stack().await?, &target_group, out).await?
+            import::run(&stack().await?, &target_group, out).await?;
         }
         Command::Export { paths, format } => {
-            export::run(&files::read(&paths)?, format, &shared.stack, out)?
+            export::run(&files::read(&paths)?, format, &shared.stack, out)?;
         }
         Command::Doctor => return doctor::run(stack().await?, out).await,
         Command::Completions { shell } => {

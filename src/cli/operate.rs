@@ -10,7 +10,7 @@ use super::render;
 use super::stack::{RUN_TIME, Stack};
 use crate::ids::{InstanceId, Name};
 use crate::plan::TagCheck;
-use crate::state::{Directive, Route};
+use crate::state::{Directive, Footprint};
 use crate::store::{Items, Store};
 use crate::time::{Time, Timestamp};
 use crate::trigger::{Message, Request};
@@ -147,7 +147,7 @@ pub async fn drain(
     draining: bool,
     out: Output,
 ) -> Result<(), ToolError> {
-    let routes = stack.check(stack.store.read_all::<Route>().await)?;
+    let routes = stack.check(stack.store.read_all::<Footprint>().await)?;
     let bindings: Vec<_> = routes
         .iter()
         .filter(|(_, route)| route.watches.contains(&*instance))

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anstyle::Style;
 
 use super::output::{BOLD, GREEN, PLAIN, RED, Text, YELLOW, count};
-use crate::ids::GroupKey;
+use crate::ids::{GroupKey, Zone};
 use crate::plan::Explanation;
 use crate::reconcile::Answer;
 use crate::snapshot::Health;
 use crate::status::{
-    Action, Change, GroupStatus, HistoryEntry, Outcome, Phase, Status, WaitReason,
+    Action, Change, GroupStatus, HistoryEntry, Outcome, Phase, Status, WaitReason, ZoneState,
 };
 use crate::time::Timestamp;
 
@@ -129,13 +129,13 @@ fn troubles(text: &mut Text, status: &Status) {
         text.line(
             YELLOW,
             format_args!("  {:?} in {}: {}", wait.reason, wait.resource, wait.message),
-        )
+        );
     });
     status.problems.iter().for_each(|problem| {
         text.line(
             RED,
             format_args!("  {:?}: {}", problem.reason, problem.message),
-        )
+        );
     });
     status
         .warnings
@@ -270,65 +270,7 @@ pub fn status(status: &Status) -> Text {
     );
     troubles(&mut text, status);
     for group in &status.target_groups {
-        text.gap();
-        text.row(
-            BOLD,
-            &[
-                &format_args!("target group {}", group.name),
-                &group.arn.as_deref().unwrap_or_default(),
-            ],
-        );
-        let known = status.zones.get(&group.name);
-        let mut zones: BTreeMap<_, _> = known
-            .into_iter()
-            .flat_map(BTreeMap::keys)
-            .map(|zone| (Some(zone), Vec::new()))
-            .collect();
-        group
-            .targets
-            .iter()
-            .for_each(|target| zones.entry(target.zone.as_ref()).or_default().push(target));
-        for (zone, targets) in zones {
-            let state = zone
-                .and_then(|zone| known?.get(zone))
-                .map(|state| format!(": {state:?}"))
-                .unwrap_or_default();
-            text.line(
-                PLAIN,
-                format_args!("  zone {}{state}", zone.map_or("unknown", |zone| zone)),
-            );
-            for target in targets {
-                let style = if target.health == Health::Healthy {
-                    PLAIN
-                } else {
-                    YELLOW
-                };
-                text.row(
-                    style,
-                    &[
-                        &format_args!("    {}", target.target),
-                        &target.member,
-                        &target.health,
-                        &target.detail.as_deref().unwrap_or_default(),
-                    ],
-                );
-            }
-        }
-        if total(group) > group.targets.len() {
-            let counts: Vec<_> = group
-                .health
-                .iter()
-                .map(|(health, number)| format!("{number} {health}"))
-                .collect();
-            text.line(
-                PLAIN,
-                format_args!(
-                    "  and {} more; in all {}",
-                    total(group) - group.targets.len(),
-                    counts.join(", ")
-                ),
-            );
-        }
+        target_group(&mut text, group, status.zones.get(&group.name));
     }
     for rules in status.rules.chunk_by(|a, b| a.group == b.group) {
         text.gap();
@@ -360,7 +302,7 @@ pub fn status(status: &Status) -> Text {
                     &hold.held.resource,
                     &hold.reason,
                 ],
-            )
+            );
         });
     }
     if !status.due.is_empty() {
@@ -372,6 +314,67 @@ pub fn status(status: &Status) -> Text {
             .for_each(|change| change_line(&mut text, change));
     }
     text
+}
+
+fn target_group(text: &mut Text, group: &GroupStatus, known: Option<&BTreeMap<Zone, ZoneState>>) {
+    text.gap();
+    text.row(
+        BOLD,
+        &[
+            &format_args!("target group {}", group.name),
+            &group.arn.as_deref().unwrap_or_default(),
+        ],
+    );
+    let mut zones: BTreeMap<_, _> = known
+        .into_iter()
+        .flat_map(BTreeMap::keys)
+        .map(|zone| (Some(zone), Vec::new()))
+        .collect();
+    group
+        .targets
+        .iter()
+        .for_each(|target| zones.entry(target.zone.as_ref()).or_default().push(target));
+    for (zone, targets) in zones {
+        let state = zone
+            .and_then(|zone| known?.get(zone))
+            .map(|state| format!(": {state:?}"))
+            .unwrap_or_default();
+        text.line(
+            PLAIN,
+            format_args!("  zone {}{state}", zone.map_or("unknown", |zone| zone)),
+        );
+        for target in targets {
+            let style = if target.health == Health::Healthy {
+                PLAIN
+            } else {
+                YELLOW
+            };
+            text.row(
+                style,
+                &[
+                    &format_args!("    {}", target.target),
+                    &target.member,
+                    &target.health,
+                    &target.detail.as_deref().unwrap_or_default(),
+                ],
+            );
+        }
+    }
+    if total(group) > group.targets.len() {
+        let counts: Vec<_> = group
+            .health
+            .iter()
+            .map(|(health, number)| format!("{number} {health}"))
+            .collect();
+        text.line(
+            PLAIN,
+            format_args!(
+                "  and {} more; in all {}",
+                total(group) - group.targets.len(),
+                counts.join(", ")
+            ),
+        );
+    }
 }
 
 /// What deleting the binding leaves or removes.
@@ -407,7 +410,7 @@ pub fn holdings(status: &Status, created: &[GroupKey], removes: bool) -> Text {
                 text.row(
                     style,
                     &[&format_args!("    {}", target.target), &target.member],
-                )
+                );
             });
     }
     status
@@ -418,7 +421,7 @@ pub fn holdings(status: &Status, created: &[GroupKey], removes: bool) -> Text {
             text.line(
                 style,
                 format_args!("  {} in security group {}", rule.rule, rule.group),
-            )
+            );
         });
     for name in created.iter().map(GroupKey::name) {
         text.line(

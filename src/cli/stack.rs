@@ -13,7 +13,7 @@ use crate::ids::{Name, digest};
 use crate::plan::TagCheck;
 use crate::reconcile::Reconciler;
 use crate::settings::Settings;
-use crate::state::{Directive, Record};
+use crate::state::{Directive, LastRun};
 use crate::status::{Phase, Status};
 use crate::store::{Dynamo, Items, ONLY, Store, StoreError, Stored};
 use crate::time::{Time, Timestamp};
@@ -111,12 +111,12 @@ impl Stack {
         }
         let correct = |(
             name,
-            Record {
+            LastRun {
                 digest: reconciled,
                 mut status,
                 ..
             },
-        ): (Name, Record)| {
+        ): (Name, LastRun)| {
             let (stored, pause) = (
                 specs.get(&name).map(|text| digest(text)),
                 directives.pause(&name).map(Directive::until),
@@ -149,7 +149,7 @@ impl Stack {
         Ok(records.into_iter().map(correct).collect())
     }
 
-    async fn records(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, Record>> {
+    async fn records(&self, names: Option<&[Name]>) -> Stored<BTreeMap<Name, LastRun>> {
         match names {
             Some(names) => self.store.read_named(names.iter()).await,
             None => self.store.read_all().await,

@@ -1,95 +1,92 @@
-//! Checks `lbsync:allow` where IAM will not: an operator's credentials may be stronger than the function's.
+//! Checks `lbsync:allow` where IAM will not: an operator's credentials may be stronger than the
+//! function's.
 
 use std::collections::BTreeMap;
 
-use super::intent::Intent;
-use super::{Plan, World};
+use super::input::TagCheck;
+use super::outcome::Plan;
 use crate::binding::Binding;
-use crate::fault::Fault;
+use crate::context::Context;
+use crate::fault::{Fault, FaultKind};
 use crate::ids::{ALLOW_TAG, Resource, Scope, Tags};
-use crate::settings::{Access, Settings};
+use crate::outputs::{ResolvedBinding, StepResult, allow_tag_cure};
+use crate::settings::Access;
+use crate::sources;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum TagCheck {
-    /// The function's role cannot write without the tag, so looking would waste calls.
-    LeftToIam,
-    Warn,
-    Refuse,
-}
-
-pub fn cure(settings: &Settings, resource: &Resource) -> String {
-    format!("tag {resource} with {ALLOW_TAG}={}", settings.stack)
-}
-
-pub fn plan<'a>(world: &World<'a>, intents: &[Intent<'a>], plan: &mut Plan) {
-    let access = world.settings.parameters.access;
-    if world.tag_check == TagCheck::LeftToIam || access == Access::Account {
+/// Warns of each of the binding's resources that lacks the tag. With [`TagCheck::Refuse`], the
+/// steps in it fail without being tried.
+pub fn check<'a>(
+    cx: &Context<'a>,
+    binding: &ResolvedBinding<'a>,
+    tag_check: TagCheck,
+    plan: &mut Plan,
+) {
+    let access = cx.settings.parameters.access;
+    if tag_check == TagCheck::LeftToIam || access == Access::Account {
         return;
     }
-    for intent in intents.iter().filter(|intent| intent.subject.active) {
-        let scaling_groups = plan.binding(intent).memory.scaling_groups.clone();
-        let named = intent.binding.into_iter().flat_map(Binding::scaling_groups);
-        let hooked = scaling_groups
-            .iter()
-            .map(|(scope, name)| (scope, name))
-            .chain(named)
-            .filter(|_| intent.has_hooks());
-        let resources: BTreeMap<_, _> = (intent
-            .group_scopes
-            .iter()
-            .map(|(key, scope)| (Resource::TargetGroup(key.clone()), scope)))
-        .chain(
-            intent
-                .rule_scopes
-                .iter()
-                .map(|(id, scope)| (Resource::SecurityGroup(id.clone()), scope)),
-        )
-        .chain(hooked.map(|(scope, name)| (Resource::ScalingGroup(name.clone()), scope)))
-        .collect();
-        for (resource, scope) in resources {
-            let allowed = tags(world, &resource, scope).map(|tags| {
-                tags.is_none_or(|tags| tags.get(ALLOW_TAG) == Some(&world.settings.stack))
-            });
-            match (&allowed, access) {
-                (Ok(false), Access::Tagged) => plan.report(intent).warnings.push(format!(
-                    "{}, or the function may not write to it",
-                    cure(world.settings, &resource)
-                )),
-                (Ok(false), _) => {
-                    plan.report(intent).notes.push(format!(
-                        "{} before Access becomes tagged",
-                        cure(world.settings, &resource)
-                    ));
-                }
-                _ => {}
+    for (resource, scope) in resources(cx, binding) {
+        let has_the_tag = |tags: &Tags| tags.get(ALLOW_TAG) == Some(&cx.settings.stack);
+        let is_allowed = tags(cx, &resource, &scope).map(|tags| tags.is_none_or(has_the_tag));
+        if is_allowed == Ok(false) {
+            let (cure, mut report) = (allow_tag_cure(cx.settings, &resource), binding.report());
+            if access == Access::Tagged {
+                report
+                    .warnings
+                    .push(format!("{cure}, or the function may not write to it"));
+            } else {
+                report
+                    .notes
+                    .push(format!("{cure} before Access becomes tagged"));
             }
-            if allowed != Ok(true) && world.tag_check == TagCheck::Refuse {
-                plan.forbidden.insert(resource);
+        }
+        if is_allowed != Ok(true) && tag_check == TagCheck::Refuse {
+            for step in plan.steps_mut().filter(|step| step.resource == resource) {
+                let fault = Fault::new(FaultKind::Denied, "the stack's Access is tagged");
+                step.result = StepResult::Failed(fault);
             }
         }
     }
 }
 
+fn resources<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) -> BTreeMap<Resource, Scope> {
+    let footprint = binding.footprint.resources();
+    let mut resources: BTreeMap<_, _> = footprint
+        .map(|(resource, scope)| (resource, scope.clone()))
+        .collect();
+    if let Some(document) = binding
+        .document
+        .filter(|document| document.lifecycle_hooks.any())
+    {
+        let named =
+            Binding::scaling_groups(document).map(|(scope, name)| (scope.clone(), name.clone()));
+        let groups = sources::scaling_groups_of(cx, &binding.members)
+            .into_iter()
+            .chain(named);
+        resources.extend(groups.map(|(scope, name)| (Resource::ScalingGroup(name), scope)));
+    }
+    resources
+}
+
 /// None if the resource does not exist.
 fn tags<'a>(
-    world: &World<'a>,
+    cx: &Context<'a>,
     resource: &Resource,
     scope: &Scope,
 ) -> Result<Option<&'a Tags>, &'a Fault> {
-    let view = &world.view;
-    match resource {
-        Resource::TargetGroup(key) => view
-            .target_group(scope, key.name())?
-            .as_ref()
-            .map(|group| view.group_tags(scope, &group.arn))
-            .transpose(),
-        Resource::SecurityGroup(id) => Ok(view
+    let view = &cx.view;
+    Ok(match resource {
+        Resource::TargetGroup(key) => match view.target_group(scope, key.name())? {
+            Some(group) => Some(view.group_tags(scope, &group.arn)?),
+            None => None,
+        },
+        Resource::SecurityGroup(id) => view
             .security_group(scope, id)?
             .as_ref()
-            .map(|group| &group.tags)),
-        Resource::ScalingGroup(name) => Ok(view
+            .map(|group| &group.tags),
+        Resource::ScalingGroup(name) => view
             .scaling_group(scope, name)?
             .as_ref()
-            .map(|group| &group.tags)),
-    }
+            .map(|group| &group.tags),
+    })
 }

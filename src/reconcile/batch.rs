@@ -1,261 +1,285 @@
-//! Brings a batch of bindings to a plan that can be trusted: plan, clear one of its doubts, and plan again.
+//! One batch of bindings: gives the planner what it needs until it has a plan, then applies and
+//! records that plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Reconciler;
 use super::agenda::{Agenda, Urgency};
-use super::leases::Leased;
-use super::roster::{Roster, SetAside};
+use super::cache::Cache;
+use super::invocation::Invocation;
+use super::leases::{Lease, Leases};
+use super::load::{Loaded, load, load_bystanders};
+use super::roster::Roster;
+use super::{record, writes};
+use crate::apply::apply;
 use crate::cloud::Cloud;
-use crate::ids::{InstanceId, Name, Resource, Scope};
+use crate::context::StoredBinding;
+use crate::ids::{Name, Resource};
 use crate::observe::observe;
-use crate::plan::{Explanation, Input, Plan, Subject, explain, plan};
-use crate::snapshot::{Needs, Snapshot, View};
-use crate::state::{Directives, Ledgers, Route};
+use crate::outputs::Absence;
+use crate::plan::{Conclusion, Explanation, Freshness, Input, Need, Plan, explain, plan, settle};
+use crate::snapshot::{Needs, Snapshot};
+use crate::status::Change;
 use crate::store::{Store, Stored};
 use crate::time::Timestamp;
-use crate::trigger::Things;
 
-/// A nameserver that takes longer while other bindings wait is asked again later, alone and patiently.
+/// A nameserver that takes longer than this while other bindings wait is asked again later.
 const DNS_HASTE: Duration = Duration::from_millis(300);
 const DNS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Batch<'a, C, S> {
-    pub context: &'a mut Reconciler<C, S>,
-    pub agenda: &'a Agenda,
-    pub subjects: BTreeMap<Name, Subject>,
-    /// As stored when they were read.
-    pub ledgers: Ledgers,
-    /// As stored since, if the plan's were written ahead.
-    pub written: Option<Ledgers>,
-    pub directives: Directives,
-    pub now: Timestamp,
-    pub roster: Roster,
+    run: Invocation<'a, C, S>,
+    cache: &'a mut Cache,
+    agenda: &'a Agenda,
+    roster: Roster,
+    leases: Leases,
+    loaded: Loaded,
     snapshot: Snapshot,
-    elsewhere: BTreeSet<InstanceId>,
-    topology_is_fresh: bool,
-    catalog_is_fresh: bool,
+    freshness: Freshness,
+    started: Timestamp,
+    /// When the last plan was made.
+    now: Timestamp,
 }
 
 impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     pub fn new(
-        context: &'a mut Reconciler<C, S>,
+        run: Invocation<'a, C, S>,
+        cache: &'a mut Cache,
         agenda: &'a Agenda,
-        names: BTreeSet<Name>,
+        names: &BTreeSet<Name>,
     ) -> Self {
-        let topology_is_fresh = agenda.urgency != Urgency::Members;
+        let trusts_topology = agenda.urgency == Urgency::Members;
+        let snapshot = trusts_topology.then(|| std::mem::take(&mut cache.topology));
+        let mut roster = Roster::default();
+        roster.add(names, &cache.catalog, run.settings);
         Self {
-            snapshot: if topology_is_fresh {
-                Snapshot::default()
-            } else {
-                std::mem::take(&mut context.topology)
-            },
-            now: context.cloud.now(),
-            context,
+            run,
+            cache,
             agenda,
-            subjects: BTreeMap::new(),
-            ledgers: Ledgers::default(),
-            written: None,
-            directives: Directives::default(),
-            roster: Roster {
-                active: names,
-                ..Roster::default()
+            roster,
+            leases: Leases::default(),
+            loaded: Loaded::default(),
+            snapshot: snapshot.unwrap_or_default(),
+            freshness: Freshness {
+                topology: !trusts_topology,
+                catalog: false,
             },
-            elsewhere: BTreeSet::new(),
-            topology_is_fresh,
-            catalog_is_fresh: false,
+            started: run.now(),
+            now: run.now(),
         }
     }
 
-    pub fn input(&self) -> Input<'_> {
-        let Self {
-            subjects,
-            ledgers,
-            directives,
-            snapshot,
-            elsewhere,
-            now,
-            ..
-        } = self;
+    pub async fn reconcile(&mut self) -> Stored<BTreeMap<Name, Conclusion>> {
+        let Some(mut plan) = self.plan().await? else {
+            return Ok(BTreeMap::new());
+        };
+        let (run, occasions) = (self.run, &self.agenda.occasions);
+        let (writes, written_ahead) = record::before_the_steps(self.input(), &plan);
+        writes.carry_out(run, self.cache).await?;
+        if !run.is_dry_run {
+            apply(run.cloud, &mut plan, &run.settings.owner()).await;
+        }
+        let settlement = settle(self.input(), plan, run.is_dry_run, occasions);
+        log_changes(&settlement.conclusions);
+        let writes =
+            record::after_the_steps(self.input(), written_ahead.as_ref(), &settlement, occasions);
+        writes.carry_out(run, self.cache).await?;
+        Ok(settlement.conclusions)
+    }
+
+    pub async fn explain(&mut self, name: &Name, member: &str) -> Stored<Option<Explanation>> {
+        let Some(plan) = self.plan().await? else {
+            return Ok(None);
+        };
+        loop {
+            match explain(self.input(), &plan, name, member) {
+                Ok(explanation) => return Ok(explanation),
+                Err(needs) => self.observe(&needs).await,
+            }
+        }
+    }
+
+    /// Releases the leases, and returns who was and was not in the batch.
+    pub async fn close(mut self) -> Stored<Roster> {
+        self.snapshot.forget_moving();
+        self.cache.topology.absorb(self.snapshot);
+        self.leases.release_all(self.run).await?;
+        Ok(self.roster)
+    }
+
+    fn input(&self) -> Input<'_> {
         Input {
-            settings: &self.context.settings,
-            now: *now,
-            subjects,
-            ledgers,
-            directives,
-            snapshot,
-            elsewhere,
-            tag_check: self.context.tag_check,
+            settings: self.run.settings,
+            tag_check: self.run.tag_check,
+            now: self.now,
+            read_since: self.started,
+            catalog: &self.cache.catalog,
+            bindings: &self.loaded.bindings,
+            bystanders: &self.loaded.bystanders,
+            absent: &self.roster.absent,
+            ledgers: &self.loaded.ledgers,
+            directives: &self.loaded.directives,
+            snapshot: &self.snapshot,
+            freshness: self.freshness,
+            is_patient: self.agenda.is_patient(),
         }
     }
 
     /// None if the time ran out first, and a smaller batch or a new invocation would do better.
-    pub async fn lease_observe_and_plan(&mut self) -> Stored<Option<Plan>> {
-        self.enlist(&BTreeSet::new(), &BTreeMap::new()).await?;
+    async fn plan(&mut self) -> Stored<Option<Plan>> {
+        self.lease_and_load(&BTreeMap::new()).await?;
         loop {
-            self.now = self.context.cloud.now();
-            if self.now >= self.agenda.cutoff && !self.agenda.is_last_resort() {
+            self.now = self.run.now();
+            if self.now >= self.run.cutoff() && !self.agenda.is_last_resort() {
                 return Ok(None);
             }
-            let plan = plan(self.input());
-            if !self.clear_a_doubt(&plan).await? {
-                return Ok(Some(plan));
+            match plan(self.input()) {
+                Ok(plan) => return Ok(Some(plan)),
+                Err(need) => self.meet(need).await?,
             }
         }
     }
 
-    /// Returns whether anything was learnt. Each branch only adds to what is known or leased, so this ends.
-    async fn clear_a_doubt(&mut self, plan: &Plan) -> Stored<bool> {
-        let doubts = &plan.doubts;
-        let (sharers, unread) = self.bindings_of(&doubts.instances);
-        let (mut partners, mut elsewhere) = (doubts.partners.clone(), BTreeSet::new());
-        // An instance that has not been read would seem to concern every binding.
-        for (id, names) in sharers.into_iter().filter(|_| unread.is_empty()) {
-            self.roster.keep_together(&names);
-            elsewhere.extend(
-                names
-                    .iter()
-                    .any(|name| self.roster.set_aside.is_waiting(name))
-                    .then_some(id),
-            );
-            partners.extend(names);
+    async fn meet(&mut self, need: Need) -> Stored<()> {
+        match need {
+            Need::Bindings(names) => {
+                self.roster
+                    .add(&names, &self.cache.catalog, self.run.settings);
+                self.lease_and_load(&BTreeMap::new()).await?;
+            }
+            Need::Leases(resources) => self.lease_and_load(&resources).await?,
+            Need::Facts(needs) => self.observe(&needs).await,
+            Need::Postpone(names) => self.set_aside(&names, Absence::Postponed),
+            Need::FreshTopology => {
+                self.cache.topology = self.snapshot.take_topology();
+                self.freshness.topology = true;
+            }
+            Need::FreshCatalog => {
+                self.cache.load_catalog(self.run.store).await?;
+                self.freshness.catalog = true;
+                if self.some_document_has_changed() {
+                    self.load().await?;
+                }
+            }
+            Need::Bystanders(names) => {
+                let bystanders =
+                    load_bystanders(self.run.store, &self.cache.catalog, names).await?;
+                self.loaded.bystanders.extend(bystanders);
+            }
         }
-        let reach = plan
+        Ok(())
+    }
+
+    /// Takes each active binding's own lease, those of the resources that the catalog knows for
+    /// it, and those in `more`. A binding that cannot have them all is set aside.
+    async fn lease_and_load(&mut self, more: &BTreeMap<Name, Vec<Resource>>) -> Stored<()> {
+        let leases_of = |name: &Name| {
+            let known = self.cache.catalog.resources(name, self.run.settings);
+            let resources = known
+                .into_iter()
+                .chain(more.get(name).into_iter().flatten().cloned());
+            let own = Lease::Binding(name.clone());
+            (
+                name.clone(),
+                resources.map(Lease::Resource).chain([own]).collect(),
+            )
+        };
+        let mut wanted: BTreeMap<_, Vec<_>> = self.roster.active.iter().map(leases_of).collect();
+        let gained = self
+            .leases
+            .try_all(self.run, wanted.values().flatten().collect())
+            .await?;
+        for lease in &gained {
+            // Another invocation may have changed what was read before the lease was taken.
+            match lease {
+                Lease::Resource(Resource::SecurityGroup(id)) => self.snapshot.forget_rules(id),
+                Lease::Binding(_) | Lease::Resource(_) => self.snapshot.forget_moving(),
+            }
+        }
+        wanted.retain(|_, leases| leases.iter().any(|lease| self.leases.is_theirs(lease)));
+        self.set_aside(&wanted.into_keys().collect(), Absence::Busy);
+        let is_loaded = |name| self.loaded.bindings.contains_key(name);
+        if gained.is_empty() && self.roster.active.iter().all(is_loaded) {
+            return Ok(());
+        }
+        self.load().await
+    }
+
+    async fn load(&mut self) -> Stored<()> {
+        let (run, names) = (self.run, self.roster.active.clone());
+        let catalog = &mut self.cache.catalog;
+        let (loaded, void) = load(
+            run.store,
+            catalog,
+            &names,
+            self.leases.resources(),
+            run.now(),
+        )
+        .await?;
+        self.loaded = loaded;
+        for name in names {
+            match self.loaded.bindings.get_mut(&name) {
+                Some(stored) => {
+                    let unstored = self.agenda.unstored_tombstones.get(&name);
+                    stored.tombstone = unstored.copied().or(stored.tombstone);
+                }
+                None => self.roster.drop_unknown(name),
+            }
+        }
+        writes::carry_out(run, void).await
+    }
+
+    fn set_aside(&mut self, names: &BTreeSet<Name>, absence: Absence) {
+        self.roster
+            .set_aside(names, absence, &self.cache.catalog, self.run.settings);
+        self.loaded
+            .bindings
+            .retain(|name, _| self.roster.active.contains(name));
+    }
+
+    fn some_document_has_changed(&self) -> bool {
+        let has_changed = |(name, stored): (&Name, &StoredBinding)| {
+            let now = self.cache.catalog.spec(name).map(|spec| &spec.text);
+            now != stored.spec.as_ref().map(|spec| &spec.text)
+        };
+        self.loaded
             .bindings
             .iter()
-            .map(|(name, binding)| (name, &binding.route))
-            .collect();
-        if self.enlist(&partners, &reach).await? {
-            return Ok(true);
-        }
-        if !doubts.needs.is_empty() {
-            self.observe(&doubts.needs).await;
-        } else if !unread.is_empty() {
-            self.observe(&unread).await;
-        } else if !doubts.slow.is_empty() && !self.is_patient() {
-            self.roster.set_aside.slow.extend(
-                self.context
-                    .catalog
-                    .with_sharers(&doubts.slow, &self.context.settings),
-            );
-            self.dismiss();
-        } else if doubts.beyond_members && !self.topology_is_fresh {
-            self.context.topology = self.snapshot.take_topology();
-            self.topology_is_fresh = true;
-        } else if (doubts.irreversible || !doubts.rules.is_empty()) && !self.catalog_is_fresh {
-            self.refresh_catalog().await?;
-        } else if !elsewhere.is_subset(&self.elsewhere) {
-            self.elsewhere.extend(elsewhere);
-        } else {
-            return self.load_bystanders(doubts).await;
-        }
-        Ok(true)
-    }
-
-    /// The bindings that may have each instance, and what must be read to tell.
-    fn bindings_of(
-        &self,
-        instances: &BTreeSet<(Scope, InstanceId)>,
-    ) -> (Vec<(InstanceId, BTreeSet<Name>)>, Needs) {
-        let (
-            Reconciler {
-                catalog, settings, ..
-            },
-            view,
-        ) = (&*self.context, View::new(&self.snapshot));
-        let concerned = |(scope, id): &(Scope, InstanceId)| {
-            let names = catalog.concerned(
-                &Things::instance_in(settings.place(scope), id),
-                settings,
-                &view,
-            );
-            (id.clone(), names.into_iter().cloned().collect())
-        };
-        (instances.iter().map(concerned).collect(), view.take_needs())
-    }
-
-    /// Returns whether the roster or its leases changed.
-    async fn enlist(
-        &mut self,
-        partners: &BTreeSet<Name>,
-        reach: &BTreeMap<&Name, &Route>,
-    ) -> Stored<bool> {
-        let muster = self
-            .roster
-            .enlist(self.context, self.agenda, partners, reach)
-            .await?;
-        for lease in &muster.gained {
-            // What was read before its lease was taken may have been overtaken by another invocation.
-            match lease {
-                Leased::Resource(Resource::SecurityGroup(id)) => self.snapshot.forget_rules(id),
-                Leased::Binding(_) | Leased::Resource(_) => self.snapshot.forget_moving(),
-            }
-        }
-        let grew = muster.some_joined || !muster.gained.is_empty();
-        if grew {
-            self.load().await?;
-        } else {
-            self.dismiss();
-        }
-        Ok(grew || muster.some_left)
-    }
-
-    pub(super) fn dismiss(&mut self) {
-        self.roster.dismiss();
-        self.subjects
-            .retain(|name, subject| !subject.active || self.roster.active.contains(name));
-    }
-
-    /// A binding stored a moment ago may want what is about to go, and its stream record may still be on its way.
-    async fn refresh_catalog(&mut self) -> Stored<()> {
-        self.context.catalog.load_all(&self.context.store).await?;
-        self.catalog_is_fresh = true;
-        let outdated = |(name, subject): (&Name, &Subject)| {
-            self.context.catalog.spec(name).map(|spec| &spec.text)
-                != subject.spec.as_ref().map(|spec| &spec.text)
-        };
-        if self.subjects.iter().any(outdated) {
-            self.load().await
-        } else {
-            Ok(())
-        }
-    }
-
-    fn is_patient(&self) -> bool {
-        self.agenda.urgency == Urgency::SlowDns || self.agenda.is_alone()
+            .chain(&self.loaded.bystanders)
+            .any(has_changed)
     }
 
     async fn observe(&mut self, needs: &Needs) {
-        let patience = if self.is_patient() {
+        let patience = if self.agenda.is_patient() {
             DNS_PATIENCE
         } else {
             DNS_HASTE
         };
-        self.snapshot
-            .absorb(Box::pin(observe(&self.context.cloud, needs, patience)).await);
+        let facts = Box::pin(observe(self.run.cloud, needs, patience)).await;
+        self.snapshot.absorb(facts);
     }
+}
 
-    pub async fn explain(&mut self, name: &Name, member: &str) -> Stored<Option<Explanation>> {
-        let Some(plan) = self.lease_observe_and_plan().await? else {
-            return Ok(None);
-        };
-        loop {
-            let (explanation, needs) = explain(self.input(), &plan, name, member);
-            if needs.is_empty() {
-                return Ok(explanation);
-            }
-            self.observe(&needs).await;
+fn log_changes(conclusions: &BTreeMap<Name, Conclusion>) {
+    for (name, conclusion) in conclusions
+        .iter()
+        .filter(|(_, conclusion)| conclusion.applied)
+    {
+        for Change {
+            action,
+            resource,
+            subject,
+            reason,
+        } in &conclusion.changes
+        {
+            tracing::info!(
+                binding = &**name,
+                ?action,
+                resource,
+                subject,
+                reason,
+                "changed"
+            );
         }
-    }
-
-    pub async fn close(mut self) -> Stored<SetAside> {
-        self.snapshot.forget_moving();
-        self.context.topology.absorb(self.snapshot);
-        self.roster
-            .leases
-            .release_all(&self.context.store, self.agenda)
-            .await?;
-        Ok(self.roster.set_aside)
     }
 }

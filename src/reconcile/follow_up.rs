@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use crate::ids::Name;
-use crate::state::Chain;
+use crate::state::PendingFollowUp;
 use crate::status::Cause;
 use crate::store::{Item, Items, Store, Stored};
 use crate::time::Timestamp;
@@ -30,11 +30,11 @@ pub async fn arrive<'a>(
     token: u64,
 ) -> Stored<()> {
     let carried = store
-        .read_named::<Chain>(names)
+        .read_named::<PendingFollowUp>(names)
         .await?
         .into_iter()
         .filter(|(_, chain)| chain.token == token);
-    try_join_all(carried.map(async |(name, _)| store.delete(&Chain::key(&name)).await))
+    try_join_all(carried.map(async |(name, _)| store.delete(&PendingFollowUp::key(&name)).await))
         .await
         .map(drop)
 }
@@ -46,7 +46,7 @@ pub async fn schedule(
     arrived: &BTreeSet<u64>,
     now: Timestamp,
 ) -> Stored<()> {
-    let on_the_way = store.read_named::<Chain>(wanted.keys()).await?;
+    let on_the_way = store.read_named::<PendingFollowUp>(wanted.keys()).await?;
     let mut by_delay = BTreeMap::<_, Vec<_>>::new();
     for (name, follow_up) in &wanted {
         let delay = Duration::from_secs(follow_up.delay.as_secs())
@@ -68,7 +68,7 @@ pub async fn schedule(
     });
     let send = async |(delay, bindings): (Duration, &[(Name, Cause)])| {
         // Sent before it is recorded: a crash in between costs a second chain for one round, not a lost one.
-        let chain = Chain {
+        let chain = PendingFollowUp {
             due: now + delay,
             token: fastrand::u64(..1 << 53),
         };

@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 
-use super::agenda::Agenda;
-use crate::ids::{GroupKey, Name, Resource, SecurityGroupId};
+use super::invocation::Invocation;
+use crate::cloud::Cloud;
+use crate::ids::{Name, Resource};
 use crate::store::{Store, Stored};
-use crate::time::Timestamp;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Leased {
-    /// Guards its memory, route and status.
+pub enum Lease {
+    /// Guards its memory, footprint and status.
     Binding(Name),
+    /// Guards the resource and its ledger.
     Resource(Resource),
 }
 
-impl Leased {
+impl Lease {
+    /// Invocations of two releases run side by side during a deployment, so these never change.
     fn name(&self) -> String {
         match self {
             Self::Binding(name) => format!("binding/{name}"),
@@ -28,78 +30,58 @@ impl Leased {
 
 #[derive(Default)]
 pub struct Leases {
-    held: BTreeSet<Leased>,
+    ours: BTreeSet<Lease>,
     /// Found taken, and not tried again: a lease is never awaited.
-    pub taken: BTreeSet<Leased>,
+    theirs: BTreeSet<Lease>,
 }
 
 impl Leases {
-    /// Tries those that have not been tried, and returns the ones that it gained. A dry run needs none, and gains all.
-    pub async fn try_all(
+    /// Tries those that have not been tried, and returns the ones that it gained. A dry run needs
+    /// none, and gains all.
+    pub async fn try_all<C: Cloud, S: Store>(
         &mut self,
-        store: &impl Store,
-        agenda: &Agenda,
-        wanted: BTreeSet<Leased>,
-        now: Timestamp,
-    ) -> Stored<Vec<Leased>> {
-        let new: Vec<_> = wanted
-            .into_iter()
-            .filter(|lease| !self.held.contains(lease) && !self.taken.contains(lease))
-            .collect();
-        let attempt = async |lease: &Leased| {
-            if agenda.dry_run {
-                Ok(true)
-            } else {
-                store
-                    .try_lease(&lease.name(), agenda.holder, now, agenda.deadline)
-                    .await
+        run: Invocation<'_, C, S>,
+        wanted: BTreeSet<&Lease>,
+    ) -> Stored<Vec<Lease>> {
+        let is_new = |lease: &&Lease| !self.ours.contains(lease) && !self.theirs.contains(lease);
+        let mut new: Vec<_> = wanted.into_iter().filter(is_new).cloned().collect();
+        let attempts = new.iter().map(async |lease| {
+            if run.is_dry_run {
+                return Ok(true);
             }
-        };
-        let results = join_all(new.iter().map(attempt)).await;
+            run.store
+                .try_lease(&lease.name(), run.holder, run.now(), run.deadline)
+                .await
+        });
+        let results = join_all(attempts).await;
         for (lease, result) in new.iter().zip(&results) {
-            // After an error the lease may be ours, so it is released with the others.
-            let set = if matches!(result, Ok(false)) {
-                &mut self.taken
-            } else {
-                &mut self.held
+            match result {
+                Ok(false) => self.theirs.insert(lease.clone()),
+                // After an error the lease may be ours, so it is released with the others.
+                Ok(true) | Err(_) => self.ours.insert(lease.clone()),
             };
-            set.insert(lease.clone());
         }
         results
             .into_iter()
             .try_for_each(|result| result.map(drop))?;
-        Ok(new
-            .into_iter()
-            .filter(|lease| self.held.contains(lease))
-            .collect())
+        new.retain(|lease| self.ours.contains(lease));
+        Ok(new)
     }
 
-    pub fn target_groups(&self) -> impl Iterator<Item = &GroupKey> {
-        self.held.iter().filter_map(|lease| {
-            if let Leased::Resource(Resource::TargetGroup(key)) = lease {
-                Some(key)
-            } else {
-                None
-            }
+    pub fn is_theirs(&self, lease: &Lease) -> bool {
+        self.theirs.contains(lease)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.ours.iter().filter_map(|lease| match lease {
+            Lease::Resource(resource) => Some(resource),
+            Lease::Binding(_) => None,
         })
     }
 
-    pub fn security_groups(&self) -> impl Iterator<Item = &SecurityGroupId> {
-        self.held.iter().filter_map(|lease| {
-            if let Leased::Resource(Resource::SecurityGroup(id)) = lease {
-                Some(id)
-            } else {
-                None
-            }
-        })
-    }
-
-    pub async fn release_all(&self, store: &impl Store, agenda: &Agenda) -> Stored<()> {
-        let releases = self
-            .held
-            .iter()
-            .filter(|_| !agenda.dry_run)
-            .map(async |lease| store.release(&lease.name(), agenda.holder).await);
+    pub async fn release_all<C, S: Store>(&self, run: Invocation<'_, C, S>) -> Stored<()> {
+        let taken = self.ours.iter().filter(|_| !run.is_dry_run);
+        let releases = taken.map(async |lease| run.store.release(&lease.name(), run.holder).await);
         join_all(releases).await.into_iter().collect()
     }
 }

@@ -1,118 +1,110 @@
-//! Reads what is stored about a batch's bindings, once their leases are held.
+//! Reads what is stored about a batch's bindings and resources, once their leases are held.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::try_join;
 
-use super::batch::Batch;
-use super::orders::Orders;
-use crate::cloud::Cloud;
-use crate::ids::Name;
-use crate::plan::{Doubts, Spec, Subject};
-use crate::state::{GroupLedger, Memory, Record, Route, RuleLedger};
-use crate::store::{Fetched, Item, Items, Store, Stored};
+use super::deletions::Orders;
+use crate::catalog::Catalog;
+use crate::context::{Spec, StoredBinding};
+use crate::ids::{Name, Resource};
+use crate::state::{Directives, Footprint, GroupLedger, LastRun, Ledgers, Memory, RuleLedger};
+use crate::store::{Fetched, Item, ItemWrite, Items, Store, Stored};
+use crate::time::Timestamp;
 
-impl<C: Cloud, S: Store> Batch<'_, C, S> {
-    pub(super) async fn load(&mut self) -> Stored<()> {
-        let names: Vec<_> = self.roster.active.iter().cloned().collect();
-        let mut keys: Vec<_> = names
-            .iter()
-            .flat_map(|name| [Memory::key(name), Route::key(name), Record::key(name)])
-            .collect();
-        keys.extend(
-            self.roster
-                .leases
-                .target_groups()
-                .map(|key| GroupLedger::key(key)),
-        );
-        keys.extend(
-            self.roster
-                .leases
-                .security_groups()
-                .map(|id| RuleLedger::key(id)),
-        );
-        let store = &self.context.store;
-        let (mut orders, mut fetched) = try_join!(
-            Orders::read(store, &names, self.context.cloud.now()),
-            store.fetch(&keys)
-        )?;
+#[derive(Default)]
+pub struct Loaded {
+    pub bindings: BTreeMap<Name, StoredBinding>,
+    pub bystanders: BTreeMap<Name, StoredBinding>,
+    pub ledgers: Ledgers,
+    pub directives: Directives,
+}
 
-        for key in self.roster.leases.target_groups() {
-            self.ledgers
-                .groups
-                .insert(key.clone(), fetched.take(key)?.unwrap_or_default());
-        }
-        for id in self.roster.leases.security_groups() {
-            self.ledgers
-                .rules
-                .insert(id.clone(), fetched.take(id)?.unwrap_or_default());
-        }
-        self.subjects.clear();
-        for name in names {
-            self.context
-                .catalog
-                .set_spec(&name, orders.texts.remove(&name));
-            self.context.catalog.set_route(&name, fetched.take(&name)?);
-            let parting = self
-                .agenda
-                .unstored_partings
-                .get(&name)
-                .or(orders.partings.get(&name))
-                .copied();
-            let subject = Subject {
-                parting,
-                active: true,
-                ..self.bystander(&name, &mut fetched)?
+/// Brings the catalog up to date for these bindings, and leaves out those that it then lacks.
+/// Also returns the writes that void the deletions that have no effect any more.
+pub async fn load<'r>(
+    store: &impl Store,
+    catalog: &mut Catalog,
+    names: &BTreeSet<Name>,
+    resources: impl Iterator<Item = &'r Resource>,
+    now: Timestamp,
+) -> Stored<(Loaded, Vec<ItemWrite>)> {
+    let names: Vec<_> = names.iter().cloned().collect();
+    let resources: Vec<_> = resources.collect();
+    let of_binding = |name: &Name| [Memory::key(name), Footprint::key(name), LastRun::key(name)];
+    let mut keys: Vec<_> = names.iter().flat_map(of_binding).collect();
+    keys.extend(resources.iter().filter_map(|resource| match resource {
+        Resource::TargetGroup(key) => Some(GroupLedger::key(key)),
+        Resource::SecurityGroup(id) => Some(RuleLedger::key(id)),
+        Resource::ScalingGroup(_) => None,
+    }));
+    let (mut orders, mut fetched) =
+        try_join!(Orders::read(store, &names, now), store.fetch(&keys))?;
+
+    let mut bindings = BTreeMap::new();
+    for name in &names {
+        catalog.set_spec(name, orders.texts.remove(name));
+        catalog.set_footprint(name, fetched.take(name)?);
+        if catalog.contains(name) {
+            let stored = StoredBinding {
+                tombstone: orders.tombstones.get(name).copied(),
+                ..stored_binding(catalog, name, &mut fetched)?
             };
-            if subject.spec.is_none() && self.context.catalog.route(&name).is_none() {
-                self.roster.set_aside.unknown.insert(name.clone());
-                orders.void.insert(name.clone());
+            bindings.insert(name.clone(), stored);
+        }
+    }
+    let is_void = |name: &&Name| orders.stored_again.contains(*name) || !catalog.contains(name);
+    let void = orders.void_deletions(names.iter().filter(is_void));
+    let loaded = Loaded {
+        bindings,
+        bystanders: BTreeMap::new(),
+        ledgers: ledgers(&resources, &mut fetched)?,
+        directives: orders.directives,
+    };
+    Ok((loaded, void))
+}
+
+/// Their documents are the catalog's. Only their memories are read, for the last valid ones.
+pub async fn load_bystanders(
+    store: &impl Store,
+    catalog: &Catalog,
+    names: BTreeSet<Name>,
+) -> Stored<BTreeMap<Name, StoredBinding>> {
+    let keys: Vec<_> = names.iter().map(|name| Memory::key(name)).collect();
+    let mut fetched = store.fetch(&keys).await?;
+    let load = |name: Name| Ok((name.clone(), stored_binding(catalog, &name, &mut fetched)?));
+    names.into_iter().map(load).collect()
+}
+
+fn stored_binding(catalog: &Catalog, name: &Name, fetched: &mut Fetched) -> Stored<StoredBinding> {
+    let spec = catalog.spec(name).cloned();
+    let memory: Memory = fetched.take(name)?.unwrap_or_default();
+    Ok(StoredBinding {
+        last_valid: Spec::last_valid(name, spec.clone(), &memory),
+        spec,
+        tombstone: None,
+        memory,
+        footprint: catalog.footprint(name).cloned().unwrap_or_default(),
+        last_run: fetched.take(name)?,
+    })
+}
+
+fn ledgers(resources: &[&Resource], fetched: &mut Fetched) -> Stored<Ledgers> {
+    let mut ledgers = Ledgers::default();
+    for resource in resources {
+        match resource {
+            Resource::TargetGroup(key) => {
+                ledgers
+                    .groups
+                    .insert(key.clone(), fetched.take(key)?.unwrap_or_default());
             }
-            self.subjects.insert(name, subject);
+            Resource::SecurityGroup(id) => {
+                ledgers
+                    .rules
+                    .insert(id.clone(), fetched.take(id)?.unwrap_or_default());
+            }
+            Resource::ScalingGroup(_) => {}
         }
-        self.dismiss();
-        if !self.agenda.dry_run {
-            orders.drop_void(&self.context.store).await?;
-        }
-        self.directives = orders.directives;
-        Ok(())
     }
-
-    fn bystander(&self, name: &Name, fetched: &mut Fetched) -> Stored<Subject> {
-        let catalog = &self.context.catalog;
-        let (spec, memory) = (
-            catalog.spec(name).cloned(),
-            fetched.take::<Memory>(name)?.unwrap_or_default(),
-        );
-        Ok(Subject {
-            last_valid: Spec::last_valid(name, spec.clone(), &memory),
-            spec,
-            parting: None,
-            route: catalog.route(name).cloned().unwrap_or_default(),
-            record: fetched.take(name)?,
-            memory,
-            active: false,
-        })
-    }
-
-    /// Brings in every other binding that could want a rule that is about to go. Returns whether there was one.
-    pub(super) async fn load_bystanders(&mut self, doubts: &Doubts) -> Stored<bool> {
-        let others = self.context.catalog.specs().filter(|(name, spec)| {
-            doubts.could_draw_objection(spec) && !self.subjects.contains_key(*name)
-        });
-        let names: Vec<_> = others.map(|(name, _)| name.clone()).collect();
-        let mut fetched = self
-            .context
-            .store
-            .fetch(
-                &names
-                    .iter()
-                    .map(|name| Memory::key(name))
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
-        for name in &names {
-            let subject = self.bystander(name, &mut fetched)?;
-            self.subjects.insert(name.clone(), subject);
-        }
-        Ok(!names.is_empty())
-    }
+    Ok(ledgers)
 }

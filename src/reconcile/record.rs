@@ -1,227 +1,154 @@
-//! Writes to the state table, in the order that lets a run be killed after any of them.
+//! What a run stores, in the order that lets it be killed after any write.
 //!
-//! A route names a resource before that resource's ledger names the binding, and stops naming it only afterwards.
-//! A ledger names a target or a rule, and a route the member behind it, before AWS is asked for it. So whatever AWS
-//! holds can be found again.
+//! A footprint names a resource before that resource's ledger names the binding, and stops naming
+//! it only afterwards. A ledger names a target or a rule, and a footprint watches the member behind
+//! it, before AWS is asked for it. So whatever lbsync has put in AWS can be found again.
 
-use futures::future::try_join_all;
-use futures::try_join;
+use std::collections::BTreeMap;
 
-use super::batch::Batch;
-use crate::cloud::Cloud;
+use super::writes::{Stage, Writes};
+use crate::catalog::Catalog;
 use crate::ids::Name;
-use crate::plan::{BindingPlan, Plan, Settlement};
+use crate::plan::{Input, Occasion, Plan, Settlement};
 use crate::spelling::is_default;
-use crate::state::{Ledgers, Memory, Route};
-use crate::status::{Cause, Change, HistoryEntry};
-use crate::store::{Items, Store, Stored};
+use crate::state::{Footprint, Ledgers, Memory};
+use crate::status::{Cause, HistoryEntry};
+use crate::store::{Item, ItemWrite};
 use crate::time::Time;
 
-type Routes<'a> = Vec<(&'a Name, Option<&'a Route>)>;
-
-fn stored<T: Default + PartialEq>(value: Option<&T>) -> Option<&T> {
-    value.filter(|value| !is_default(*value))
+/// The ledgers and memories that were written ahead of the steps.
+pub struct WrittenAhead {
+    ledgers: Ledgers,
+    memories: BTreeMap<Name, Memory>,
 }
 
-impl<C: Cloud, S: Store> Batch<'_, C, S> {
-    pub async fn record_intent(&mut self, plan: &Plan) -> Stored<()> {
-        let catalog = &self.context.catalog;
-        let reaches_further = |name: &Name, route: &Route| {
-            catalog.route(name).is_none_or(|old| {
-                route
-                    .groups
-                    .iter()
-                    .any(|(key, scope)| old.groups.get(key) != Some(scope))
-                    || route
-                        .security_groups
-                        .iter()
-                        .any(|(id, scope)| old.security_groups.get(id) != Some(scope))
-            })
+/// What must be stored before any step is taken. With no step, the ledgers can wait.
+pub fn before_the_steps(input: Input<'_>, plan: &Plan) -> (Writes, Option<WrittenAhead>) {
+    let (mut reaching_further, mut watching_more) = (Vec::new(), Vec::new());
+    for (name, binding) in &plan.bindings {
+        let (old, new) = (input.catalog.footprint(name), &binding.footprint);
+        if old.is_none_or(|old| !old.reaches_all_of(new)) {
+            reaching_further.push((name.clone(), Some(new.clone())));
+        } else if old.is_some_and(|old| !new.watches.is_subset(&old.watches)) {
+            watching_more.push((name.clone(), Some(new.clone())));
+        }
+    }
+    let mut writes = Writes(vec![Stage {
+        items: Vec::new(),
+        footprints: reaching_further,
+        announces: true,
+    }]);
+    if plan.steps().next().is_none() {
+        return (writes, None);
+    }
+
+    let memories = plan.bindings.iter();
+    let written = WrittenAhead {
+        ledgers: plan.ledgers(),
+        memories: memories
+            .map(|(name, binding)| (name.clone(), binding.memory.clone()))
+            .collect(),
+    };
+    let mut items = ledger_writes(input.ledgers, &written.ledgers);
+    for (name, memory) in &written.memories {
+        let old = input.bindings.get(name).map(|stored| &stored.memory);
+        items.extend(change(name, old, Some(memory)));
+    }
+    // Announcing new watches can wait, and so costs a new target no time. Whoever completes a hook
+    // reads every footprint first.
+    writes.0.push(Stage {
+        items,
+        footprints: watching_more,
+        announces: false,
+    });
+    (writes, Some(written))
+}
+
+pub fn after_the_steps(
+    input: Input<'_>,
+    written: Option<&WrittenAhead>,
+    settlement: &Settlement,
+    occasions: &BTreeMap<Name, Occasion>,
+) -> Writes {
+    let old_ledgers = written.map_or(input.ledgers, |written| &written.ledgers);
+    let mut results = ledger_writes(old_ledgers, &settlement.ledgers);
+    let mut memories = Vec::new();
+    for (name, conclusion) in &settlement.conclusions {
+        let stored = input.bindings.get(name);
+        let last_run = stored.and_then(|stored| stored.last_run.as_ref());
+        results.extend(ItemWrite::change(
+            name,
+            last_run,
+            conclusion.last_run.as_ref(),
+        ));
+        if conclusion.changed_something() {
+            let entry = HistoryEntry {
+                time: Time(input.now),
+                trigger: occasions.get(name).map_or_else(
+                    || Cause::new("a related binding's run"),
+                    |occasion| occasion.cause.clone(),
+                ),
+                changes: conclusion.changes.clone(),
+            };
+            results.push(ItemWrite::history(name, &entry));
+        }
+        let old_memory = match written {
+            Some(written) => written.memories.get(name),
+            None => stored.map(|stored| &stored.memory),
         };
-        let grown = plan
-            .bindings
-            .iter()
-            .filter(|(name, binding)| reaches_further(name, &binding.route));
-        self.record_routes(
-            grown
-                .map(|(name, binding)| (name, Some(&binding.route)))
-                .collect(),
-        )
-        .await?;
-        if plan.steps.is_empty() {
-            return Ok(());
-        }
-        let memories = plan
-            .bindings
-            .iter()
-            .map(|(name, binding)| (name, Some(&binding.memory)));
-        let watches_more = |(name, binding): &(&Name, &BindingPlan)| {
-            self.context
-                .catalog
-                .route(name)
-                .is_some_and(|old| !binding.route.watches.is_subset(&old.watches))
-        };
-        let routes: Vec<_> = plan
-            .bindings
-            .iter()
-            .filter(watches_more)
-            .map(|(name, binding)| (name, Some(&binding.route)))
-            .collect();
-        try_join!(
-            self.record_ledgers(&plan.ledgers),
-            self.record_memories(memories),
-            self.write_routes(&routes)
-        )?;
-        // Announcing these can wait, and costs a new target no time: whoever completes a hook reads every route first.
-        self.remember_routes(routes);
-        self.written = Some(plan.ledgers.clone());
-        for (name, binding) in &plan.bindings {
-            self.subjects
-                .entry(name.clone())
-                .and_modify(|subject| subject.memory.clone_from(&binding.memory));
-        }
-        Ok(())
+        let memory = conclusion.kept.as_ref().map(|(memory, _)| memory);
+        memories.extend(change(name, old_memory, memory));
     }
+    let directives = settlement.spent_directives.iter();
+    let tombstones = settlement.spent_tombstones.iter();
+    let spent = (directives.map(|(key, directive)| ItemWrite::spend(key, directive)))
+        .chain(tombstones.map(|(name, tombstone)| ItemWrite::spend(name, tombstone)));
+    Writes(vec![
+        Stage::of(results),
+        // A memory says whom the rules are there for, so it lets go only after the ledgers have.
+        Stage::of(memories),
+        // A purge's directive is spent only once the memory has taken it over.
+        Stage::of(spent),
+        Stage {
+            items: Vec::new(),
+            footprints: changed_footprints(input.catalog, settlement),
+            announces: true,
+        },
+    ])
+}
 
-    pub async fn record_results(
-        &mut self,
-        Settlement {
-            ledgers,
-            conclusions,
-            spent,
-            parted,
-        }: &Settlement,
-    ) -> Stored<()> {
-        let store = &self.context.store;
-        let records = conclusions.iter().map(|(name, conclusion)| {
-            store.update(
-                name,
-                self.subjects
-                    .get(name)
-                    .and_then(|subject| subject.record.as_ref()),
-                conclusion.record.as_ref(),
-            )
+fn changed_footprints(
+    catalog: &Catalog,
+    settlement: &Settlement,
+) -> Vec<(Name, Option<Footprint>)> {
+    let footprints = settlement
+        .conclusions
+        .iter()
+        .filter_map(|(name, conclusion)| {
+            let new = conclusion.kept.as_ref().map(|(_, footprint)| footprint);
+            (catalog.footprint(name) != new).then(|| (name.clone(), new.cloned()))
         });
-        let changed = conclusions
-            .iter()
-            .filter(|(_, conclusion)| conclusion.changed_something());
-        let history =
-            changed.map(|(name, conclusion)| self.record_history(name, &conclusion.changes));
-        try_join!(
-            self.record_ledgers(ledgers),
-            try_join_all(records),
-            try_join_all(history)
-        )?;
-        self.record_memories(
-            conclusions.iter().map(|(name, conclusion)| {
-                (name, conclusion.kept.as_ref().map(|(memory, _)| memory))
-            }),
-        )
-        .await?;
-        let spent = spent
-            .iter()
-            .map(|(key, directive)| store.spend(key, directive));
-        try_join!(
-            try_join_all(spent),
-            try_join_all(
-                parted
-                    .iter()
-                    .map(|(name, parting)| store.spend(name, parting))
-            )
-        )?;
-        self.record_routes(
-            conclusions
-                .iter()
-                .map(|(name, conclusion)| (name, conclusion.kept.as_ref().map(|(_, route)| route)))
-                .collect(),
-        )
-        .await
-    }
+    footprints.collect()
+}
 
-    async fn record_history(&self, name: &Name, changes: &[Change]) -> Stored<()> {
-        for Change {
-            action,
-            resource,
-            subject,
-            reason,
-        } in changes
-        {
-            tracing::info!(
-                binding = &**name,
-                ?action,
-                resource,
-                subject,
-                reason,
-                "changed"
-            );
-        }
-        let occasion = self.agenda.occasions.get(name);
-        let trigger = occasion.map_or_else(
-            || Cause::new("a related binding's run"),
-            |occasion| occasion.cause.clone(),
-        );
-        self.context
-            .store
-            .add_history(
-                name,
-                &HistoryEntry {
-                    time: Time(self.now),
-                    trigger,
-                    changes: changes.to_vec(),
-                },
-            )
-            .await
-    }
+fn ledger_writes(old: &Ledgers, new: &Ledgers) -> Vec<ItemWrite> {
+    let groups = new
+        .groups
+        .iter()
+        .filter_map(|(key, new)| change(key, old.groups.get(key), Some(new)));
+    let rules = new
+        .rules
+        .iter()
+        .filter_map(|(id, new)| change(id, old.rules.get(id), Some(new)));
+    groups.chain(rules).collect()
+}
 
-    async fn record_ledgers(&self, new: &Ledgers) -> Stored<()> {
-        let (store, old) = (
-            &self.context.store,
-            self.written.as_ref().unwrap_or(&self.ledgers),
-        );
-        let groups = new.groups.iter().map(|(key, ledger)| {
-            store.update(key, stored(old.groups.get(key)), stored(Some(ledger)))
-        });
-        let rules = new
-            .rules
-            .iter()
-            .map(|(id, ledger)| store.update(id, stored(old.rules.get(id)), stored(Some(ledger))));
-        try_join!(try_join_all(groups), try_join_all(rules)).map(drop)
-    }
-
-    async fn record_memories<'m>(
-        &self,
-        memories: impl Iterator<Item = (&'m Name, Option<&'m Memory>)>,
-    ) -> Stored<()> {
-        let old = |name| stored(self.subjects.get(name).map(|subject| &subject.memory));
-        try_join_all(
-            memories
-                .map(|(name, memory)| self.context.store.update(name, old(name), stored(memory))),
-        )
-        .await
-        .map(drop)
-    }
-
-    async fn record_routes(&mut self, mut routes: Routes<'_>) -> Stored<()> {
-        routes.retain(|(name, route)| self.context.catalog.route(name) != *route);
-        self.write_routes(&routes).await?;
-        self.remember_routes(routes);
-        self.context.catalog.announce(&self.context.store).await
-    }
-
-    async fn write_routes(&self, routes: &Routes<'_>) -> Stored<()> {
-        let (store, catalog) = (&self.context.store, &self.context.catalog);
-        try_join_all(
-            routes
-                .iter()
-                .map(|(name, route)| store.update(name, catalog.route(name), *route)),
-        )
-        .await
-        .map(drop)
-    }
-
-    fn remember_routes(&mut self, routes: Routes<'_>) {
-        for (name, route) in routes {
-            self.context.catalog.set_written_route(name, route.cloned());
-        }
-    }
+/// For the items that are not stored while they are empty.
+fn change<T: Item + Default + PartialEq>(
+    name: &str,
+    old: Option<&T>,
+    new: Option<&T>,
+) -> Option<ItemWrite> {
+    let is_stored = |item: &&T| !is_default(*item);
+    ItemWrite::change(name, old.filter(is_stored), new.filter(is_stored))
 }

@@ -465,7 +465,7 @@ impl Stage {
         self.change(|world| {
             _ = Rc::make_mut(&mut world.rules)[group]
                 .entry(rule)
-                .or_insert(live)
+                .or_insert(live);
         });
     }
 

@@ -340,7 +340,7 @@ impl Stage {
                 self.change(|world| {
                     Rc::make_mut(&mut world.names)
                         .iter_mut()
-                        .for_each(|name| name.outage = None)
+                        .for_each(|name| name.outage = None);
                 });
                 for binding in every_binding() {
                     self.set_paused(binding, false);

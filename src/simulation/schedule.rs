@@ -19,7 +19,7 @@ use super::world::{
 use crate::binding::read_stored;
 use crate::ids::{InstanceId, Name, Target, TargetId};
 use crate::snapshot::Health;
-use crate::state::{Directive, Directives, Parting, Record};
+use crate::state::{Directive, Directives, LastRun, Tombstone};
 use crate::store::{Item as _, encode};
 use crate::time::Timestamp;
 use crate::trigger::Message;
@@ -203,7 +203,7 @@ impl Stage {
         match (*state, self.world.lifecycle(id)) {
             (None, _) => self.launch(),
             (Some("pending"), _) => {
-                self.boot(machine, if hooked { "Pending:Wait" } else { "InService" })
+                self.boot(machine, if hooked { "Pending:Wait" } else { "InService" });
             }
             (Some("terminated"), _) => self.set_state(machine, None),
             (Some("stopped"), _) => self.set_state(machine, Some("running")),
@@ -328,7 +328,7 @@ impl Stage {
         if self.tables.specs.contains_key(&name(binding)) {
             let text = format!("name: {}\nmembres: []", BINDINGS[binding]);
             self.store_text(binding, text, |world| {
-                Rc::make_mut(&mut world.bindings)[binding].item = Item::Invalid
+                Rc::make_mut(&mut world.bindings)[binding].item = Item::Invalid;
             });
         }
     }
@@ -365,8 +365,8 @@ impl Stage {
         {
             // The tool does this; a write straight to the table leaves it to the stream.
             self.set_item(
-                &Parting::key(BINDINGS[binding]),
-                Some(encode(&Parting::of(&last_valid, self.now))),
+                &Tombstone::key(BINDINGS[binding]),
+                Some(encode(&Tombstone::of(&last_valid, self.now))),
             );
         }
         // No two of an operator's commands fall in one millisecond, as two disturbances may.
@@ -401,10 +401,10 @@ impl Stage {
 
     /// As `lbsync approve` does: it releases what the status shows as held.
     pub fn approve(&mut self, binding: usize) {
-        let Some(json) = self.tables.items.get(&Record::key(BINDINGS[binding])) else {
+        let Some(json) = self.tables.items.get(&LastRun::key(BINDINGS[binding])) else {
             return;
         };
-        let holds = serde_json::from_str::<Record>(json).unwrap().status.held;
+        let holds = serde_json::from_str::<LastRun>(json).unwrap().status.held;
         if holds.is_empty() {
             return;
         }

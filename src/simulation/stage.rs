@@ -195,7 +195,7 @@ impl Stage {
         {
             self.note(format_args!("a directive expires"));
             self.change(|world| {
-                Rc::make_mut(&mut world.directives).retain(|_, directive| now < directive.until())
+                Rc::make_mut(&mut world.directives).retain(|_, directive| now < directive.until());
             });
         }
     }

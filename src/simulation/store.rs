@@ -12,7 +12,7 @@ use super::stage::{Seen, Stage};
 use super::world::{BINDINGS, GROUPS, Remembered, SECURITY_GROUPS};
 use crate::binding::{Mode, OnDelete};
 use crate::ids::Name;
-use crate::state::{Directive, GroupLedger, Memory, Parting, Route, RuleLedger};
+use crate::state::{Directive, Footprint, GroupLedger, Memory, RuleLedger, Tombstone};
 use crate::store::{Item, Key, Store, StoreError, Stored};
 use crate::time::Timestamp;
 
@@ -60,10 +60,10 @@ impl Stage {
             if self.world.remembered[binding] != remembered {
                 self.change(|world| Rc::make_mut(&mut world.remembered)[binding] = remembered);
             }
-        } else if key.pk == Parting::PARTITION {
+        } else if key.pk == Tombstone::PARTITION {
             let parting = json
                 .as_deref()
-                .map(|json| serde_json::from_str::<Parting>(json).unwrap());
+                .map(|json| serde_json::from_str::<Tombstone>(json).unwrap());
             let parting = parting.map(|parting| {
                 (
                     parting.mode == Mode::Observe,
@@ -71,7 +71,7 @@ impl Stage {
                 )
             });
             self.change(|world| {
-                Rc::make_mut(&mut world.remembered)[binding(&key.sk)].parting = parting
+                Rc::make_mut(&mut world.remembered)[binding(&key.sk)].parting = parting;
             });
         }
         match json {
@@ -86,7 +86,7 @@ impl Stage {
             RuleLedger::PARTITION,
             Memory::PARTITION,
             Directive::PARTITION,
-            Parting::PARTITION,
+            Tombstone::PARTITION,
         ]
         .contains(&&*key.pk)
         {
@@ -111,7 +111,7 @@ impl Stage {
                 run,
                 SECURITY_GROUPS.iter().position(|id| *id == key.sk).unwrap(),
             );
-        } else if key.pk == Route::PARTITION && json.is_none() {
+        } else if key.pk == Footprint::PARTITION && json.is_none() {
             self.deeds.forget(binding(&key.sk));
         }
         self.writes += usize::from(key.pk.starts_with("history/"));
@@ -192,7 +192,7 @@ impl Store for Link {
 
     async fn delete(&self, key: &Key) -> Stored<()> {
         self.table("delete", |stage| {
-            drop(stage.set_item_in_run(self.run, key, None))
+            drop(stage.set_item_in_run(self.run, key, None));
         })
         .await
     }

@@ -188,6 +188,12 @@ pub struct Subnet {
     pub blocks: Vec<Cidr>,
 }
 
+impl Subnet {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.blocks.iter().any(|block| block.contains(address))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SecurityGroup {
     pub vpc: VpcId,

@@ -17,7 +17,7 @@ use super::{Item, Key, Queue, Store, StoreError, Stored, encode};
 use crate::aws::CONNECT_TIMEOUT;
 use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
-use crate::state::{Directive, Parting};
+use crate::state::{Directive, Tombstone};
 use crate::time::Timestamp;
 
 type Attributes = HashMap<String, AttributeValue>;
@@ -213,12 +213,12 @@ impl Dynamo {
     pub async fn delete_spec(
         &self,
         name: &Name,
-        parting: Option<Parting>,
+        tombstone: Option<Tombstone>,
         purge: &Directive,
         purging: bool,
     ) -> Stored<()> {
         let writes = [
-            self.set(name, parting.as_ref()),
+            self.set(name, tombstone.as_ref()),
             self.set(&purge.key(), purging.then_some(purge)),
             delete(&self.bindings, name_key(name)),
         ];

@@ -2,6 +2,7 @@
 
 mod dynamo;
 mod envelope;
+mod format_1;
 mod queue;
 #[cfg(test)]
 mod released;
@@ -21,8 +22,8 @@ use crate::fault::{Fault, FaultKind};
 use crate::ids::Name;
 use crate::settings::Parameters;
 use crate::state::{
-    Chain, Directive, Directives, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route,
-    RuleLedger,
+    Directive, Directives, Epoch, Footprint, GroupLedger, LastRun, LastSweep, Memory,
+    PendingFollowUp, RuleLedger, Tombstone,
 };
 use crate::status::HistoryEntry;
 use crate::time::Timestamp;
@@ -122,16 +123,16 @@ macro_rules! partitions {
     )*};
 }
 
+// These names are stored, so some are older than the types' own.
 partitions! {
     Epoch => "epoch",
     GroupLedger => "targets",
     LastSweep => "sweep",
     Memory => "memory",
     Parameters => "parameters",
-    Parting => "parting",
-    Record => "status",
-    Route => "route",
-
+    Tombstone => "parting",
+    LastRun => "status",
+    Footprint => "route",
 }
 
 impl Item for RuleLedger {
@@ -148,7 +149,7 @@ impl Item for RuleLedger {
     }
 }
 
-impl Item for Chain {
+impl Item for PendingFollowUp {
     const PARTITION: &str = "follow-up";
 
     fn expires(&self) -> Option<Timestamp> {
@@ -173,6 +174,57 @@ fn decode<T: DeserializeOwned>(partition: &str, name: &str, json: &str) -> Store
 
 pub fn encode(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("lbsync's own types have only text as keys")
+}
+
+/// One write to the state table, as a value.
+pub enum ItemWrite {
+    Put {
+        key: Key,
+        json: String,
+        expires: Option<Timestamp>,
+    },
+    Delete(Key),
+    DeleteIf(Key, String),
+}
+
+impl ItemWrite {
+    /// None deletes the item.
+    pub fn set<T: Item>(name: &str, item: Option<&T>) -> Self {
+        let key = T::key(name);
+        match item {
+            Some(item) => Self::Put {
+                key,
+                json: encode(item),
+                expires: item.expires(),
+            },
+            None => Self::Delete(key),
+        }
+    }
+
+    /// None if the item is already as it should be.
+    pub fn change<T: Item + PartialEq>(
+        name: &str,
+        old: Option<&T>,
+        new: Option<&T>,
+    ) -> Option<Self> {
+        (old != new).then(|| Self::set(name, new))
+    }
+
+    /// Deletes an item that was read earlier, and spares any that has replaced it since.
+    pub fn spend<T: Item>(name: &str, item: &T) -> Self {
+        Self::DeleteIf(T::key(name), encode(item))
+    }
+
+    pub fn history(name: &Name, entry: &HistoryEntry) -> Self {
+        Self::Put {
+            key: Key {
+                pk: format!("history/{name}"),
+                sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)),
+            },
+            json: encode(entry),
+            expires: Some(entry.time.0 + HISTORY_KEPT),
+        }
+    }
 }
 
 /// Items of several types, read in one round trip.
@@ -223,28 +275,15 @@ pub trait Items: Store {
     }
 
     async fn write<T: Item>(&self, name: &str, item: &T) -> Stored<()> {
-        self.put(&T::key(name), encode(item), item.expires())
-            .await
-            .map(drop)
+        self.carry_out(ItemWrite::set(name, Some(item))).await
     }
 
-    /// Makes the stored item `new`, unless it already is.
-    async fn update<T: Item + PartialEq>(
-        &self,
-        name: &str,
-        old: Option<&T>,
-        new: Option<&T>,
-    ) -> Stored<()> {
-        match new {
-            _ if old == new => Ok(()),
-            Some(item) => self.write(name, item).await,
-            None => self.delete(&T::key(name)).await,
+    async fn carry_out(&self, write: ItemWrite) -> Stored<()> {
+        match write {
+            ItemWrite::Put { key, json, expires } => self.put(&key, json, expires).await.map(drop),
+            ItemWrite::Delete(key) => self.delete(&key).await,
+            ItemWrite::DeleteIf(key, json) => self.delete_if(&key, json).await,
         }
-    }
-
-    /// Deletes an item that was read earlier, and spares any that has replaced it since.
-    async fn spend<T: Item>(&self, name: &str, item: &T) -> Stored<()> {
-        self.delete_if(&T::key(name), encode(item)).await
     }
 
     /// Returns the epoch that it replaced.
@@ -270,7 +309,7 @@ pub trait Items: Store {
         try_join_all(
             all.iter()
                 .filter(|(_, directive)| directive.until() <= now)
-                .map(|(key, directive)| self.spend(key, directive)),
+                .map(|(key, directive)| self.carry_out(ItemWrite::spend(key, directive))),
         )
         .await
         .map(drop)
@@ -282,16 +321,6 @@ pub trait Items: Store {
 
     async fn withdraw(&self, key: &str) -> Stored<()> {
         self.delete(&<Directive as Item>::key(key)).await
-    }
-
-    async fn add_history(&self, name: &Name, entry: &HistoryEntry) -> Stored<()> {
-        let key = Key {
-            pk: format!("history/{name}"),
-            sk: format!("{}/{:08x}", entry.time, fastrand::u32(..)),
-        };
-        self.put(&key, encode(entry), Some(entry.time.0 + HISTORY_KEPT))
-            .await
-            .map(drop)
     }
 
     /// Newest first.

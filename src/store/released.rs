@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Item, encode};
 use crate::settings::Parameters;
 use crate::state::{
-    Chain, Directive, Epoch, GroupLedger, LastSweep, Memory, Parting, Record, Route, RuleLedger,
+    Directive, Epoch, Footprint, GroupLedger, LastRun, LastSweep, Memory, PendingFollowUp,
+    RuleLedger, Tombstone,
 };
 use crate::status::HistoryEntry;
 use crate::trigger::Message;
@@ -39,16 +40,16 @@ fn every_item_and_message_of_format_1_opens_whole() {
     for line in FORMAT_1.lines() {
         let item: Value = serde_json::from_str(line).unwrap();
         let read = match item["pk"].as_str().unwrap() {
-            Chain::PARTITION => reread::<Chain>,
+            PendingFollowUp::PARTITION => reread::<PendingFollowUp>,
             Directive::PARTITION => reread::<Directive>,
             Epoch::PARTITION => reread::<Epoch>,
             GroupLedger::PARTITION => reread::<GroupLedger>,
             LastSweep::PARTITION => reread::<LastSweep>,
             Memory::PARTITION => reread::<Memory>,
             Parameters::PARTITION => reread::<Parameters>,
-            Parting::PARTITION => reread::<Parting>,
-            Record::PARTITION => reread::<Record>,
-            Route::PARTITION => reread::<Route>,
+            Tombstone::PARTITION => reread::<Tombstone>,
+            LastRun::PARTITION => reread::<LastRun>,
+            Footprint::PARTITION => reread::<Footprint>,
             RuleLedger::PARTITION => reread::<RuleLedger>,
             "history/web" => reread::<HistoryEntry>,
             "message" => reread::<Message>,
@@ -79,5 +80,5 @@ fn directives_and_partings_of_format_1_are_written_back_to_the_letter() {
             .inspect(|text| assert_eq!(encode(&serde_json::from_str::<T>(text).unwrap()), *text))
             .count()
     }
-    assert_eq!((rewritten::<Directive>(), rewritten::<Parting>()), (5, 1));
+    assert_eq!((rewritten::<Directive>(), rewritten::<Tombstone>()), (5, 1));
 }

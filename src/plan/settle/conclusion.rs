@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::contest;
+use super::follow_up::{Pace, next_look};
+use super::status::Teller;
+use crate::context::{Stance, StoredBinding};
 use crate::ids::{Name, Resource};
-use crate::plan::report::Retry;
-use crate::plan::{BindingPlan, Input, Stance, Step, Subject};
-use crate::state::{Directive, Ledgers, Memory, Record, Route};
-use crate::status::{Cause, Change, Phase, Status, WaitReason};
-use crate::time::Timestamp;
-
-const FIRST_FOLLOW_UP: Duration = Duration::from_secs(5);
-const HOOK_FOLLOW_UP: Duration = Duration::from_secs(10);
+use crate::outputs::{AnyStep, Report};
+use crate::plan::input::Input;
+use crate::plan::outcome::BindingPlan;
+use crate::state::{Directive, Footprint, LastRun, Ledgers, Memory};
+use crate::status::{Cause, Change, Phase, Status};
 
 /// Why this run looked at a binding.
 #[derive(Clone, Debug, Default)]
@@ -27,9 +27,9 @@ pub struct Conclusion {
     pub changes: Vec<Change>,
     pub applied: bool,
     /// None once a deleted binding has nothing left to report.
-    pub record: Option<Record>,
+    pub last_run: Option<LastRun>,
     /// None once a deleted binding owns nothing.
-    pub kept: Option<(Memory, Route)>,
+    pub kept: Option<(Memory, Footprint)>,
     pub follow_up: Option<Duration>,
     /// The invocation's time ran out before its work did.
     pub cut_short: bool,
@@ -41,133 +41,97 @@ impl Conclusion {
     }
 }
 
-pub struct Concluder<'a> {
+/// How a run ended for one binding.
+pub struct Ending<'a> {
     pub input: Input<'a>,
     pub name: &'a Name,
-    pub subject: &'a Subject,
+    pub stored: &'a StoredBinding,
     pub occasion: &'a Occasion,
+    /// As they are after the run.
     pub ledgers: &'a Ledgers,
+    /// The target groups in which a replacement is on its way to being healthy.
     pub filling: &'a BTreeSet<Resource>,
-    pub preview: bool,
+    /// The steps that were done for it.
+    pub done: Vec<&'a AnyStep>,
+    pub is_preview: bool,
 }
 
-impl Concluder<'_> {
-    pub fn conclude(&self, binding: BindingPlan, done: &[&Step]) -> Conclusion {
-        let BindingPlan {
-            mut memory,
-            mut route,
-            named,
-            stance,
-            mut report,
-            poll,
-        } = binding;
-        let (now, previous) = (self.input.now, self.subject.record.as_ref());
-        let applied = !self.preview && stance != Stance::Observe;
-        let mut changes: Vec<_> = if stance == Stance::Observe {
-            std::mem::take(&mut report.due)
-        } else {
-            done.iter().filter_map(|step| step.change()).collect()
-        };
+impl Ending<'_> {
+    pub fn conclude(&self, mut binding: BindingPlan, mut report: Report) -> Conclusion {
+        let (now, stance) = (self.input.now, binding.stance);
+        let last_run = self.stored.last_run.as_ref();
+        let applied = !self.is_preview && stance != Stance::Observe;
+        let mut changes = std::mem::take(&mut report.due);
+        changes.extend(self.done.iter().filter_map(|step| step.change()));
         changes.sort_by_key(|change| change.action);
-        let earlier = previous
-            .filter(|record| record.digest == route.digest)
-            .map(|record| record.repairs.as_slice());
-        let repairs = contest::track(
-            earlier,
-            if applied { done } else { &[] },
-            &self.occasion.cause,
-            now,
-            &mut report,
-        );
 
-        self.prune(&named, &mut memory, &mut route);
-        let status = self.status(
-            stance,
-            &mut report,
-            &route,
-            if applied { &[] } else { &changes },
-        );
-        let waiting = !status.waits.is_empty() || report.retry != Retry::No;
-        let idle =
-            previous.map_or(0, |record| record.attempts) + u32::from(self.occasion.is_follow_up);
-        let hook_waits = status.waits.iter().any(|wait| {
-            matches!(
-                wait.reason,
-                WaitReason::LaunchHook | WaitReason::TerminateHook
-            )
+        // The changes that follow an edit are no repairs.
+        let unedited = last_run.filter(|last_run| last_run.digest == binding.footprint.digest);
+        let repairs = unedited.map_or_else(Vec::new, |last_run| {
+            let done = if applied { &self.done[..] } else { &[] };
+            contest::track(&last_run.repairs, done, &self.occasion.cause, now)
         });
-        let at_hook = (hook_waits || report.retry == Retry::AtHook) && stance != Stance::Observe;
-        // Waiting at a hook must not use up the short delays, which a failed look-up in the middle of it will need.
-        let attempts = if waiting && !at_hook && (changes.is_empty() || !applied) {
-            idle.min(20)
-        } else {
-            0
-        };
+        contest::report(&repairs, &mut report);
 
-        let sweep = self.input.settings.parameters.sweep();
-        let resumption = self
-            .paused_until()
-            .map(|until| until.since(now) + Duration::from_secs(1))
-            .filter(|rest| *rest <= sweep);
-        let next_looks = [
-            at_hook.then_some(HOOK_FOLLOW_UP),
-            (waiting
-                && !at_hook
-                && !matches!(
-                    status.phase,
-                    Phase::Paused | Phase::Invalid | Phase::Drifted
-                ))
-            .then(|| (FIRST_FOLLOW_UP * (1 << attempts)).min(sweep)),
-            poll.filter(|_| matches!(stance, Stance::Enforce | Stance::Observe)),
-            resumption,
-        ];
-
-        let finished =
-            status.deleting && route.groups.is_empty() && route.security_groups.is_empty();
-        // A deleted binding may keep claims that wait out a lagging read. That is nothing to show.
-        let shown = !status.deleting || (!finished && status.phase != Phase::Ready);
-        let record = Record {
-            digest: route.digest,
-            status: status.clone(),
-            attempts,
-            hooks_done: report.hooks_done,
-            repairs,
+        self.forget_what_it_has_left(&mut binding);
+        let paused_until = self.input.directives.pause(self.name).map(Directive::until);
+        let teller = Teller {
+            name: self.name,
+            now,
+            stored: self.stored,
+            binding: &binding,
+            ledgers: self.ledgers,
+            filling: self.filling,
+            due: if applied { &[] } else { &changes },
+            paused_until,
+            is_preview: self.is_preview,
         };
+        let status = teller.status(&mut report);
+        let pace = Pace {
+            stance,
+            retry: report.retry,
+            idle_follow_ups: last_run.map_or(0, |last_run| last_run.attempts)
+                + u32::from(self.occasion.is_follow_up),
+            changed_something: applied && !changes.is_empty(),
+            poll: binding.poll,
+            pause_left: paused_until.map(|until| until.since(now)),
+            sweep: self.input.settings.parameters.sweep(),
+        };
+        let (follow_up, attempts) = next_look(&status, &pace);
+
+        let is_finished = status.deleting && binding.footprint.is_empty();
+        // A deleted binding may keep claims that wait out a lagging listing. That is nothing to show.
+        let is_shown = !status.deleting || (!is_finished && status.phase != Phase::Ready);
         Conclusion {
+            last_run: is_shown.then(|| LastRun {
+                digest: binding.footprint.digest,
+                status: status.clone(),
+                attempts,
+                hooks_done: report.hooks_done,
+                repairs,
+            }),
             status,
             changes,
             applied,
-            record: shown.then_some(record),
-            kept: (!finished).then_some((memory, route)),
-            follow_up: next_looks.into_iter().flatten().min().filter(|_| !finished),
+            kept: (!is_finished).then_some((binding.memory, binding.footprint)),
+            follow_up: follow_up.filter(|_| !is_finished),
             cut_short: report.out_of_time,
         }
     }
 
-    pub(super) fn paused_until(&self) -> Option<Timestamp> {
-        self.input.directives.pause(self.name).map(Directive::until)
-    }
-
-    /// Forgets the places where the binding has no stake left.
-    fn prune(&self, named: &BTreeSet<Resource>, memory: &mut Memory, route: &mut Route) {
-        let owns_in = |key: &_| {
-            self.ledgers
-                .groups
-                .get(key)
-                .is_some_and(|ledger| ledger.concerns(self.name))
-        };
-        let claims_in = |id: &_| {
-            self.ledgers
-                .rules
-                .get(id)
-                .is_some_and(|ledger| ledger.claims.contains_key(self.name))
-        };
-        route
-            .groups
-            .retain(|key, _| named.contains(&Resource::TargetGroup(key.clone())) || owns_in(key));
-        route
-            .security_groups
-            .retain(|id, _| named.contains(&Resource::SecurityGroup(id.clone())) || claims_in(id));
-        memory.placed.retain(|id, _| claims_in(id));
+    /// Drops the resources that it neither names nor owns anything in.
+    fn forget_what_it_has_left(&self, binding: &mut BindingPlan) {
+        let has_stake =
+            |resource: &Resource| self.ledgers.has_stake(self.name, resource) == Some(true);
+        binding
+            .footprint
+            .retain(|resource| binding.named.contains(resource) || has_stake(resource));
+        let (memory, footprint) = (&mut binding.memory, &binding.footprint);
+        memory
+            .placed
+            .retain(|id, _| has_stake(&Resource::SecurityGroup(id.clone())));
+        memory
+            .unreachable
+            .retain(|key, _| footprint.resources().any(|(kept, _)| kept.key() == key));
     }
 }

@@ -1,10 +1,10 @@
 //! Notices when something else keeps undoing the same change.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::plan::Step;
-use crate::plan::report::Report;
+use crate::outputs::{AnyStep, Report};
 use crate::state::Repair;
 use crate::status::{Cause, Change, Reason};
 use crate::time::Timestamp;
@@ -13,17 +13,8 @@ const WINDOW: Duration = Duration::from_hours(1);
 const TOO_OFTEN: usize = 3;
 const MOST_TRACKED: usize = 100;
 
-/// Returns the repairs to remember. `earlier` is None after an edit, whose changes are no repairs.
-pub fn track(
-    earlier: Option<&[Repair]>,
-    done: &[&Step],
-    cause: &Cause,
-    now: Timestamp,
-    report: &mut Report,
-) -> Vec<Repair> {
-    let Some(earlier) = earlier else {
-        return Vec::new();
-    };
+/// The repairs of the last hour, those of this run included.
+pub fn track(earlier: &[Repair], done: &[&AnyStep], cause: &Cause, now: Timestamp) -> Vec<Repair> {
     let key = |change: &Change| {
         (
             change.action,
@@ -37,7 +28,7 @@ pub fn track(
         .collect();
     for change in done
         .iter()
-        .filter(|step| step.repair)
+        .filter(|step| step.is_repair)
         .filter_map(|step| step.change())
     {
         let repair = repairs.entry(key(&change)).or_insert(Repair {
@@ -54,19 +45,22 @@ pub fn track(
         repair.times.retain(|time| now < *time + WINDOW);
         !repair.times.is_empty()
     });
-    repairs.sort_by_key(|repair| std::cmp::Reverse(repair.times.len()));
+    repairs.sort_by_key(|repair| Reverse(repair.times.len()));
     repairs.truncate(MOST_TRACKED);
+    repairs
+}
 
+pub fn report(repairs: &[Repair], report: &mut Report) {
     for Repair { change, caller, .. } in repairs
         .iter()
         .filter(|repair| repair.times.len() >= TOO_OFTEN)
     {
         let rival = caller.as_deref().unwrap_or("something else");
         let message = format!(
-            "{rival} keeps undoing {:?} in {}, {TOO_OFTEN} times or more in the last hour; stop it there, or pause this binding",
+            "{rival} keeps undoing {:?} in {}, {TOO_OFTEN} times or more in the last hour; stop it \
+             there, or pause this binding",
             change.action, change.resource
         );
         report.problem_of(Reason::Contested, &change.subject, message);
     }
-    repairs
 }

@@ -1,0 +1,25 @@
+//! Carries a plan out, in the order that keeps traffic flowing. Each step gets its result.
+
+use futures::join;
+
+use crate::cloud::Cloud;
+use crate::outputs::rules::apply::RuleWriter;
+use crate::outputs::{hooks, targets};
+use crate::plan::Plan;
+
+/// `owner` is the value of `lbsync:stack` for new rules.
+pub async fn apply(cloud: &impl Cloud, plan: &mut Plan, owner: &str) {
+    targets::apply::create_and_configure(cloud, &mut plan.targets).await;
+    let rules = RuleWriter {
+        cloud,
+        owner,
+        unconfigured: plan.targets.unconfigured(),
+    };
+    rules.open(&mut plan.rules).await;
+    targets::apply::register_and_deregister(cloud, &mut plan.targets).await;
+    rules.close(&mut plan.rules).await;
+    join!(
+        targets::apply::untag_and_delete(cloud, &mut plan.targets),
+        hooks::apply::complete_and_extend(cloud, &mut plan.hooks),
+    );
+}

@@ -1,0 +1,10 @@
+//! Short stories, each told against a small world: what is planned, applied and reported.
+
+mod brake;
+mod cloud;
+mod hooks;
+mod lab;
+mod look_ups;
+mod ownership;
+mod plans;
+mod rules;

@@ -1,0 +1,282 @@
+//! A binding with its members looked up: what every output starts from.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use super::report::Report;
+use crate::binding::{Binding, Selector, Source};
+use crate::context::{Context, Purpose, Stance, StoredBinding, Unknown, Unknowns};
+use crate::fault::{Fault, FaultKind};
+use crate::ids::{Family, Name, Resource, Scope};
+use crate::sources::{self, Findings, Member, Query, Whereabouts};
+use crate::state::{Footprint, Memory, Origin};
+use crate::status::Held;
+use crate::time::Time;
+
+pub struct ResolvedBinding<'a> {
+    pub name: &'a Name,
+    pub stored: &'a StoredBinding,
+    pub stance: Stance,
+    /// A bystander is read only so that nothing it wants is removed. It does nothing in this run.
+    pub is_bystander: bool,
+    /// Its last valid document. None once it is deleted, since it then wants nothing.
+    pub document: Option<&'a Binding>,
+    /// All that its selectors match, wanted or not.
+    pub members: Vec<Rc<Member<'a>>>,
+    pub findings: Findings<'a>,
+    /// The resources that it names, and those in which it still owns something.
+    pub footprint: Footprint,
+    /// The resources that its document calls for now.
+    pub named: BTreeSet<Resource>,
+    /// The address families that its members are used in.
+    families: Vec<Family>,
+    /// The resources that it cannot read, in places that its document no longer names.
+    out_of_reach: BTreeMap<Resource, FaultKind>,
+    report: RefCell<Report>,
+    memory: RefCell<Memory>,
+}
+
+/// A binding with what it wants of one output.
+pub struct Party<'a, Wants> {
+    pub binding: &'a ResolvedBinding<'a>,
+    pub wants: &'a Wants,
+}
+
+impl<Wants> Clone for Party<'_, Wants> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Wants> Copy for Party<'_, Wants> {}
+
+impl<'a, Wants> Deref for Party<'a, Wants> {
+    type Target = ResolvedBinding<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        self.binding
+    }
+}
+
+impl<'a> ResolvedBinding<'a> {
+    /// It has no members until [`Self::select_members`].
+    pub fn new(cx: &Context<'a>, name: &'a Name, stored: &'a StoredBinding) -> Self {
+        let mut footprint = Footprint {
+            digest: stored.spec.as_ref().map(|spec| spec.digest),
+            groups: stored.footprint.groups.clone(),
+            security_groups: stored.footprint.security_groups.clone(),
+            watches: BTreeSet::new(),
+        };
+        footprint.retain(|resource| cx.ledgers.has_stake(name, resource) != Some(false));
+        let memory = Memory {
+            last_valid: stored.last_valid.as_ref().map(|spec| spec.text.clone()),
+            purging: stored.is_purge_ordered(name, cx.directives),
+            placed: stored.memory.placed.clone(),
+            derived_for: stored.memory.derived_for.clone(),
+            ..Memory::default()
+        };
+        Self {
+            name,
+            stored,
+            stance: Stance::of(name, stored, cx.directives, cx.settings.parameters.access),
+            is_bystander: false,
+            document: stored
+                .last_valid_document()
+                .filter(|_| !stored.is_deleted()),
+            members: Vec::new(),
+            findings: Findings::default(),
+            footprint,
+            named: BTreeSet::new(),
+            families: Vec::new(),
+            out_of_reach: BTreeMap::new(),
+            report: RefCell::default(),
+            memory: RefCell::new(memory),
+        }
+    }
+
+    /// A bystander matters only for its rules, so its addresses and DNS names are not looked up.
+    pub fn select_members(&mut self, cx: &Context<'a>, families: Vec<Family>) {
+        self.families = families;
+        for selector in self.document.into_iter().flat_map(Binding::members) {
+            if self.is_bystander && selector.source.is_addresses() {
+                continue;
+            }
+            let found = self.select(cx, selector, Purpose::Member);
+            let is_dns = matches!(selector.source, Source::Dns(_));
+            if found.is_empty() && !is_dns && !self.unknowns().some_failed() {
+                let note = format!("the selector {selector} finds nobody");
+                self.report().notes.push(note);
+            }
+            self.members.extend(found.into_iter().map(Rc::new));
+        }
+    }
+
+    pub fn select(
+        &mut self,
+        cx: &Context<'a>,
+        selector: &'a Selector,
+        purpose: Purpose,
+    ) -> Vec<Member<'a>> {
+        let mut findings = std::mem::take(&mut self.findings);
+        let found = sources::select(self.query(cx, purpose), selector, &mut findings);
+        self.findings = findings;
+        found
+    }
+
+    /// What has become of a former member or peer.
+    pub fn whereabouts(
+        &self,
+        cx: &Context<'a>,
+        purpose: Purpose,
+        origin: &Origin,
+        address: Option<IpAddr>,
+    ) -> Whereabouts<'a> {
+        sources::whereabouts(self.query(cx, purpose), origin, address)
+    }
+
+    fn query<'q>(&'q self, cx: &'q Context<'a>, purpose: Purpose) -> Query<'q, 'a> {
+        Query {
+            cx,
+            document: self.document,
+            memory: &self.stored.memory,
+            purpose,
+            families: match purpose {
+                Purpose::Member => &self.families,
+                Purpose::Peer => &[Family::Ipv4, Family::Ipv6],
+            },
+        }
+    }
+
+    /// Asks by id after each member that it had and that no selector lists now. One that still
+    /// matches shows that its selector's listing is incomplete, which is a failed look-up.
+    pub fn check_for_omitted_members(&mut self, cx: &Context<'a>) {
+        if !self.enforces() {
+            return;
+        }
+        let listed: BTreeSet<_> = self.members.iter().map(|member| member.id()).collect();
+        let ledgers = self.footprint.groups.keys();
+        let owners = ledgers
+            .filter_map(|key| cx.ledgers.groups.get(key))
+            .flat_map(|ledger| ledger.targets.values())
+            .filter(|record| !record.life.is_draining())
+            .filter_map(|record| Some(&record.owner(self.name)?.origin));
+        let former = owners
+            .chain(self.stored.memory.placed.values().flatten())
+            .filter(|origin| !listed.contains(&origin.member));
+        let omitting: Vec<_> = former
+            .filter_map(
+                |origin| match self.whereabouts(cx, Purpose::Member, origin, None) {
+                    Whereabouts::Omitted(selector) => Some(selector),
+                    Whereabouts::Gone(_) | Whereabouts::NotKnownGone => None,
+                },
+            )
+            .collect();
+        for selector in omitting {
+            let fault = Fault::omitted("a member that still matches");
+            let hides = Unknown::Selector(selector, Purpose::Member, None);
+            self.findings.unknowns.fail(hides, selector, &fault);
+        }
+    }
+
+    /// Notes that its document calls for the resource.
+    pub fn name_resource(&mut self, resource: Resource, scope: &Scope) {
+        self.footprint.insert(&resource, scope.clone());
+        self.named.insert(resource);
+    }
+
+    /// Notes that what is in a resource of its footprint cannot be read. A resource that the
+    /// document no longer calls for holds up nothing but what lies in it.
+    pub fn cannot_read(&mut self, resource: Resource, scope: &Scope, fault: &Fault) {
+        if self.named.contains(&resource) {
+            let hides = Unknown::Resource(resource.clone());
+            return self.findings.unknowns.fail(hides, &resource, fault);
+        }
+        self.report().lookup_failed(&resource, fault);
+        let is_named = |document: &Binding| document.scopes().any(|named| named == *scope);
+        let has_left = !scope.is_home() && !self.document.is_some_and(is_named);
+        if has_left && fault.kind != FaultKind::OutOfTime {
+            self.out_of_reach.insert(resource, fault.kind);
+        }
+    }
+
+    /// Whether it gives up something of its own in a resource that cannot be read. In a place that
+    /// it has left, this lists the thing as held until an operator approves. Otherwise a deleted
+    /// role would keep an edit or a deletion from ever finishing.
+    pub fn give_up_or_hold(
+        &self,
+        cx: &Context<'_>,
+        resource: &Resource,
+        subject: impl Display,
+    ) -> bool {
+        let fault = self.out_of_reach.get(resource);
+        let Some(fault) = fault.filter(|_| self.removes() || self.disowns()) else {
+            return false;
+        };
+        // Taking the role out of `AllowedRoles` was the operator's decision, and only tags stay.
+        if self.disowns() && *fault == FaultKind::RoleNotAllowed {
+            return true;
+        }
+        let since = self.stored.memory.unreachable.get(resource.key());
+        let since = since.copied().unwrap_or(cx.now);
+        let held = Held {
+            resource: resource.label().into(),
+            subject: subject.to_string(),
+            since: Time(since),
+        };
+        self.memory()
+            .unreachable
+            .insert(resource.key().into(), since);
+        let approved = self.has_approved(cx, &held);
+        if !approved {
+            let reason = "it lies in a place that the binding no longer names and cannot reach; \
+                          restore the access, or approve to leave it there";
+            self.report().hold(resource.clone(), held, reason.into());
+        }
+        approved
+    }
+
+    pub fn has_approved(&self, cx: &Context<'_>, held: &Held) -> bool {
+        let approved = cx.directives.approved(self.name);
+        approved.is_some_and(|approved| approved.contains(held))
+    }
+
+    pub fn enforces(&self) -> bool {
+        !self.is_bystander && self.stance == Stance::Enforce
+    }
+
+    /// Whether it removes, in this run, what it owns and no longer wants.
+    pub fn removes(&self) -> bool {
+        !self.is_bystander && self.stance.removes()
+    }
+
+    /// Whether it gives up, in this run, what it owns.
+    pub fn disowns(&self) -> bool {
+        !self.is_bystander && self.stance.disowns()
+    }
+
+    pub fn wanted_members(&self) -> impl Iterator<Item = &Rc<Member<'a>>> {
+        self.members.iter().filter(|member| member.is_wanted())
+    }
+
+    pub fn unknowns(&self) -> &Unknowns<'a> {
+        &self.findings.unknowns
+    }
+
+    /// Whether every one of its `members` selectors was read.
+    pub fn knows_its_members(&self) -> bool {
+        self.unknowns().selectors(Purpose::Member).next().is_none()
+    }
+
+    pub fn report(&self) -> RefMut<'_, Report> {
+        self.report.borrow_mut()
+    }
+
+    /// What it is to remember after this run.
+    pub fn memory(&self) -> RefMut<'_, Memory> {
+        self.memory.borrow_mut()
+    }
+}

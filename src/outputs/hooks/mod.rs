@@ -1,0 +1,14 @@
+//! Lifecycle hooks: an instance enters service only once it is healthy, and ends only once it has
+//! drained.
+
+pub mod apply;
+mod op;
+mod plan;
+mod readiness;
+mod settle;
+mod waiting;
+
+pub use op::HooksPlan;
+pub use plan::{OtherOutputs, plan};
+pub use settle::report_results;
+pub use waiting::find_waiting;

@@ -1,0 +1,38 @@
+//! What can be done at a lifecycle hook.
+
+use crate::outputs::step::{Operation, Step};
+use crate::state::HookWait;
+use crate::status::Action;
+
+#[derive(Debug)]
+pub enum HookOp {
+    Complete(HookWait),
+    Heartbeat(HookWait),
+}
+
+#[derive(Default)]
+pub struct HooksPlan {
+    pub steps: Vec<Step<HookOp>>,
+}
+
+impl Operation for HookOp {
+    fn action(&self) -> Option<Action> {
+        match self {
+            Self::Complete(_) => Some(Action::CompleteLifecycleAction),
+            Self::Heartbeat(_) => None,
+        }
+    }
+
+    fn subject(&self) -> Option<String> {
+        let (Self::Complete(wait) | Self::Heartbeat(wait)) = self;
+        Some(format!("{} {}", wait.instance, wait.hook))
+    }
+
+    fn is_irreversible(&self) -> bool {
+        matches!(self, Self::Complete(_))
+    }
+
+    fn only_follows_members(&self) -> bool {
+        matches!(self, Self::Heartbeat(_))
+    }
+}

@@ -1,0 +1,103 @@
+//! For each instance at a hook: completing the hook, or going on waiting.
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
+use super::op::{HookOp, HooksPlan};
+use super::readiness::{has_drained, is_in_full_view, not_yet_healthy};
+use super::waiting::{Kind, WARM_WAIT, Waiting, find_waiting};
+use crate::context::Context;
+use crate::ids::Resource;
+use crate::outputs::neighbours::Neighbours;
+use crate::outputs::rules::{Party, RulesPlan};
+use crate::outputs::step::Step;
+use crate::outputs::targets::{Lingering, TargetsPlan};
+use crate::status::WaitReason;
+
+/// What hooks wait for.
+#[derive(Clone, Copy)]
+pub struct OtherOutputs<'o> {
+    pub targets: &'o TargetsPlan,
+    pub lingering: &'o Lingering,
+    pub rules: &'o RulesPlan,
+}
+
+pub fn plan<'a>(
+    cx: &Context<'a>,
+    parties: &[Party<'a>],
+    others: OtherOutputs<'_>,
+    neighbours: &Neighbours<'_>,
+) -> HooksPlan {
+    let unhealthy = LazyCell::new(|| not_yet_healthy(cx, parties, others.targets));
+    // None while the instance must go on waiting.
+    let why_over = |party: Party<'a>,
+                    Waiting {
+                        kind, scope, wait, ..
+                    }: &Waiting<'a>| {
+        let id = &wait.instance;
+        let some_are_absent = neighbours.some_are_absent(scope, id);
+        match kind {
+            Kind::Launch if wait.state == WARM_WAIT => Some("it is headed for the warm pool"),
+            _ if some_are_absent => None,
+            Kind::Launch => {
+                // With no target group, no health check would show that its rules are open.
+                let has_rules_due =
+                    party.wants.targets.entries.is_empty() && others.rules.opens_for(party.name);
+                (is_in_full_view(cx, parties, party, scope, id)
+                    && !has_rules_due
+                    && !unhealthy.contains(id))
+                .then_some("it is healthy in every group that can check it")
+            }
+            Kind::Terminate => has_drained(cx, others.lingering, scope, id)
+                .then_some("it has drained from every group"),
+        }
+    };
+
+    // Bindings that name the same hook share its step.
+    let mut steps = BTreeMap::new();
+    for &party in parties {
+        for waiting in find_waiting(cx, &party) {
+            let last_run = party.stored.last_run.as_ref();
+            if last_run.is_some_and(|last_run| last_run.hooks_done.contains(&waiting.wait)) {
+                party.report().hooks_done.insert(waiting.wait);
+                continue;
+            }
+            let Some((op, reason)) = decide(party, &waiting, why_over(party, &waiting)) else {
+                continue;
+            };
+            let resource = Resource::ScalingGroup(waiting.scaling_group.into());
+            let new = || Step::new(party.name, resource, waiting.scope, op, reason);
+            steps
+                .entry(waiting.wait)
+                .or_insert_with(new)
+                .also_serve(party.name);
+        }
+    }
+    HooksPlan {
+        steps: steps.into_values().collect(),
+    }
+}
+
+fn decide(
+    party: Party<'_>,
+    waiting: &Waiting<'_>,
+    why_over: Option<&str>,
+) -> Option<(HookOp, String)> {
+    let (wait, group) = (waiting.wait.clone(), waiting.scaling_group);
+    match (why_over, waiting.kind) {
+        (Some(why), _) => Some((HookOp::Complete(wait), format!("completed, since {why}"))),
+        // No heartbeat: a broken instance must time out as the hook's owner set.
+        (None, Kind::Launch) => {
+            party
+                .report()
+                .wait(WaitReason::LaunchHook, group, &wait.instance);
+            None
+        }
+        (None, Kind::Terminate) => {
+            party
+                .report()
+                .wait(WaitReason::TerminateHook, group, &wait.instance);
+            Some((HookOp::Heartbeat(wait), String::new()))
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Whether an instance that waits at a hook is healthy everywhere, or has drained everywhere.
+
+use std::collections::BTreeSet;
+
+use crate::context::{Context, Purpose, Stance};
+use crate::ids::{InstanceId, MemberId, Scope, Target, TargetId};
+use crate::outputs::rules::Party;
+use crate::outputs::targets::{Entry, Lingering, TargetsPlan, Want, live_targets};
+use crate::snapshot::{Health, Interface};
+
+/// The instances that some group wants and can check, and that it has not found healthy.
+pub fn not_yet_healthy<'a>(
+    cx: &Context<'a>,
+    parties: &[Party<'a>],
+    targets: &TargetsPlan,
+) -> BTreeSet<&'a InstanceId> {
+    let mut unready = BTreeSet::new();
+    for party in parties
+        .iter()
+        .filter(|party| party.stance != Stance::Observe)
+    {
+        for entry in &party.wants.targets.entries {
+            let unfit = entry.unfit.iter().filter(|_| entry.has_balancer());
+            unready.extend(unfit.filter_map(|member| member.instance));
+            for (target, want) in &entry.wanted {
+                if !is_ready(cx, *party, targets, entry, target, want) {
+                    unready.extend(want.member.instance);
+                }
+            }
+        }
+    }
+    unready
+}
+
+fn is_ready(
+    cx: &Context<'_>,
+    party: Party<'_>,
+    targets: &TargetsPlan,
+    entry: &Entry<'_>,
+    target: &Target,
+    want: &Want<'_>,
+) -> bool {
+    let live = live_targets(cx, &entry.key, &entry.scope).ok();
+    let found = live.and_then(|live| live.get(target));
+    match found.filter(|found| found.health != Health::Draining) {
+        Some(found) => {
+            let is_healthy = found.health == Health::Healthy
+                && !targets.has_last_holders_health(&entry.key, target);
+            is_healthy || found.is_never_checked() || !want.is_reachable
+        }
+        // Where nothing will check it, it is enough that this run registers it.
+        None => !want.is_reachable && want.placing.is_some() && party.enforces(),
+    }
+}
+
+/// Whether the instance runs, and every binding with a launch hook that has it, or may have it,
+/// can see it and all its groups.
+pub fn is_in_full_view<'a>(
+    cx: &Context<'a>,
+    parties: &[Party<'a>],
+    by: Party<'a>,
+    scope: &Scope,
+    id: &InstanceId,
+) -> bool {
+    let Ok(Some(instance)) = cx.view.instance(scope, id) else {
+        return false;
+    };
+    let has_it_in_view = |party: &Party<'a>| {
+        let entries = &party.wants.targets.entries;
+        if party
+            .members
+            .iter()
+            .any(|member| member.instance == Some(id))
+        {
+            // With no group, only its rules show that the instance is ready.
+            let sees_its_rules = !entries.is_empty() || !party.unknowns().some_failed();
+            return sees_its_rules && entries.iter().all(|entry| entry.group().is_some());
+        }
+        let may_have_it = party.unknowns().selectors(Purpose::Member).any(|failed| {
+            failed.has_members
+                && cx.settings.place(&failed.selector.scope) == cx.settings.place(scope)
+                && instance.is_selected_by(&failed.selector.source) != Some(false)
+        });
+        party.name != by.name && !may_have_it
+    };
+    let has_launch_hook = |party: &&Party<'a>| {
+        party.enforces()
+            && party
+                .document
+                .is_some_and(|doc| doc.lifecycle_hooks.launch.is_some())
+    };
+    instance.is_running() && parties.iter().filter(has_launch_hook).all(has_it_in_view)
+}
+
+/// Its targets may be known by its id, by one of its interfaces or only by an address.
+pub fn has_drained(
+    cx: &Context<'_>,
+    lingering: &Lingering,
+    scope: &Scope,
+    id: &InstanceId,
+) -> bool {
+    let leaving = lingering.leaving_members();
+    let is_leaving = |interface: &Interface| {
+        let mut addresses = interface.addresses().map(TargetId::Address);
+        leaving.contains(&MemberId::Interface(interface.id.clone()))
+            || addresses.any(|address| lingering.is_leaving(&address))
+    };
+    let by_interface = match cx.view.instance(scope, id) {
+        Ok(instance) => instance
+            .iter()
+            .flat_map(|instance| &instance.interfaces)
+            .any(is_leaving),
+        // Its interfaces are not known, so any leaving interface or address may be one of them.
+        Err(_) => leaving
+            .iter()
+            .any(|member| !matches!(member, MemberId::Instance(_))),
+    };
+    !by_interface
+        && !leaving.contains(&MemberId::Instance(id.clone()))
+        && !lingering.is_leaving(&TargetId::Instance(id.clone()))
+}

@@ -1,0 +1,19 @@
+//! What lbsync writes to: one module for each kind of resource.
+//!
+//! Each output works out what a binding wants of it, plans steps against what is there, applies
+//! them and settles what came of them. Only its `apply.rs` talks to AWS, and that decides nothing.
+//! The files beside this one are what the outputs share.
+
+mod batches;
+mod binding;
+pub mod hooks;
+mod neighbours;
+mod report;
+pub mod rules;
+mod step;
+pub mod targets;
+
+pub use binding::{Party, ResolvedBinding};
+pub use neighbours::{Absence, Neighbours};
+pub use report::{Report, Reports, Retry};
+pub use step::{AnyStep, StepResult, allow_tag_cure};

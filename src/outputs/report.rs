@@ -1,0 +1,138 @@
+//! What one binding has to tell after a run. A thousand targets with one trouble make one message.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use crate::fault::{Fault, FaultKind};
+use crate::ids::{GroupKey, Name, Resource, Target, Zone};
+use crate::spelling::listed;
+use crate::state::HookWait;
+use crate::status::{
+    Change, Held, Hold, Problem, Reason, RuleStatus, TargetStatus, Wait, WaitReason, ZoneState,
+};
+
+const MOST_PROBLEMS: usize = 100;
+
+pub type Reports = BTreeMap<Name, Report>;
+
+#[derive(Default)]
+pub struct Report {
+    problems: BTreeMap<(Reason, String), BTreeSet<String>>,
+    waits: BTreeMap<(WaitReason, String), BTreeSet<String>>,
+    pub holds: Vec<(Resource, Hold)>,
+    pub zones: BTreeMap<String, BTreeMap<Zone, ZoneState>>,
+    pub targets: BTreeMap<GroupKey, BTreeMap<Target, TargetStatus>>,
+    pub rules: Vec<RuleStatus>,
+    /// Of an observed binding: what it would do.
+    pub due: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    pub hooks_done: BTreeSet<HookWait>,
+    /// Ids and ARNs whose events concern the binding.
+    pub watches: BTreeSet<String>,
+    pub retry: Retry,
+    /// The invocation's time ran out before its work did.
+    pub out_of_time: bool,
+}
+
+/// Whether trying again before the next sweep could help.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Retry {
+    #[default]
+    No,
+    BackingOff,
+    /// An instance is still at a hook that was to be completed.
+    AtHook,
+}
+
+impl Report {
+    pub fn try_again(&mut self) {
+        self.retry = self.retry.max(Retry::BackingOff);
+    }
+
+    pub fn problem(&mut self, reason: Reason, message: String) {
+        self.problems.entry((reason, message)).or_default();
+    }
+
+    /// The message reads "SUBJECTS: PREDICATE".
+    pub fn problem_of(&mut self, reason: Reason, subject: impl Display, predicate: String) {
+        let subjects = self.problems.entry((reason, predicate)).or_default();
+        subjects.insert(subject.to_string());
+    }
+
+    pub fn lookup_failed(&mut self, what: impl Display, fault: &Fault) {
+        let cure = match fault.kind {
+            // These messages already say what to do.
+            FaultKind::RoleNotAllowed
+            | FaultKind::NoCredentials
+            | FaultKind::NoSuchGroup
+            | FaultKind::Unusable => "",
+            FaultKind::Denied => "; grant the role this read",
+            _ => "; lbsync will look again",
+        };
+        self.out_of_time |= fault.kind == FaultKind::OutOfTime;
+        self.try_again();
+        self.problem_of(Reason::LookupFailed, what, format!("{fault}{cure}"));
+    }
+
+    pub fn wait(&mut self, reason: WaitReason, resource: &str, subject: impl Display) {
+        let subjects = self.waits.entry((reason, resource.into())).or_default();
+        subjects.insert(subject.to_string());
+    }
+
+    pub fn hold(&mut self, resource: Resource, held: Held, reason: String) {
+        self.holds.push((resource, Hold { held, reason }));
+    }
+
+    /// Drops all that was said of a document that is no longer the stored one. Its watches stay.
+    pub fn replace_with_problem(&mut self, reason: Reason, message: String) {
+        *self = Self {
+            watches: std::mem::take(&mut self.watches),
+            ..Self::default()
+        };
+        self.problem(reason, message);
+    }
+
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let first = self.problems.iter().take(MOST_PROBLEMS);
+        let problems = first.map(|((reason, text), subjects)| Problem {
+            reason: *reason,
+            message: if subjects.is_empty() {
+                text.clone()
+            } else {
+                format!("{}: {text}", listed(subjects))
+            },
+        });
+        problems.collect()
+    }
+
+    pub fn waits(&self) -> Vec<Wait> {
+        let waits = self
+            .waits
+            .iter()
+            .map(|((reason, resource), subjects)| Wait {
+                reason: *reason,
+                resource: resource.clone(),
+                message: format!("{}: {}", listed(subjects), describe(*reason)),
+            });
+        waits.collect()
+    }
+}
+
+fn describe(reason: WaitReason) -> &'static str {
+    match reason {
+        WaitReason::Health => "not healthy",
+        WaitReason::Draining => "draining",
+        WaitReason::LaunchHook => "at the launch hook until healthy",
+        WaitReason::TerminateHook => "at the terminate hook until drained",
+        WaitReason::RuleInUse => "kept for a target that is held or draining",
+        WaitReason::OtherBinding => "kept until another binding, which may want it, can be read",
+        WaitReason::Room => "registered once draining makes room under the quota",
+        WaitReason::NextRun => "left for the next run, because this one ran out of time",
+        WaitReason::Listener => "deleted once no listener uses it",
+    }
+}

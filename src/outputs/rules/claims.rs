@@ -1,0 +1,189 @@
+//! Each binding's claims in one security group: those that it adds, keeps and ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::group::{Party, SecurityGroup};
+use super::op::{RuleOp, SecurityGroupPlan};
+use super::retention::{Retention, Stay};
+use crate::outputs::neighbours::Neighbours;
+use crate::outputs::step::Step;
+use crate::outputs::targets::Lingering;
+use crate::rule::Rule;
+use crate::state::{Claim, Claims, RuleLedger};
+use crate::status::{Held, RuleStatus, WaitReason};
+use crate::time::{Time, Timestamp};
+
+/// The bindings whose claim on each rule is to end.
+pub type Ending<'a> = BTreeMap<Rule, Vec<Party<'a>>>;
+
+/// Updates the ledger, and plans an authorization for each wanted rule that is not there.
+pub fn update<'a>(
+    group: &SecurityGroup<'a>,
+    plan: &mut SecurityGroupPlan,
+    lingering: &Lingering,
+    neighbours: &Neighbours<'_>,
+) -> Ending<'a> {
+    let (mut ending, mut authorizations) = (Ending::new(), BTreeMap::new());
+    for &party in &group.parties {
+        let mut claims = plan.ledger.claims.remove(party.name).unwrap_or_default();
+        let lapsed = if party.disowns() {
+            claims.keys().cloned().collect()
+        } else if party.removes() {
+            let retention = Retention::new(group.cx, party, group.id, lingering, neighbours);
+            review(group, party, &retention, &plan.ledger, &mut claims)
+        } else {
+            Vec::new()
+        };
+        for rule in lapsed {
+            ending.entry(rule).or_default().push(party);
+        }
+        if party.enforces() {
+            claim_wanted(
+                group,
+                party,
+                &mut plan.ledger,
+                &mut claims,
+                &mut authorizations,
+            );
+        }
+        report_rules(group, party, &plan.ledger, &claims);
+        if !claims.is_empty() {
+            plan.ledger.claims.insert(party.name.clone(), claims);
+        }
+    }
+    plan.steps.extend(authorizations.into_values());
+    ending
+}
+
+fn claim_wanted<'a>(
+    group: &SecurityGroup<'a>,
+    party: Party<'a>,
+    ledger: &mut RuleLedger,
+    claims: &mut Claims,
+    authorizations: &mut BTreeMap<&'a Rule, Step<RuleOp>>,
+) {
+    let placement = party.wants.rules.placements.get(group.id);
+    for (rule, want) in placement
+        .into_iter()
+        .flat_map(|placement| &placement.wants.0)
+    {
+        let was_claimed = claims.contains_key(rule);
+        let claim = claims.entry(rule.clone()).or_default();
+        let bases: BTreeSet<_> = claim.bases.iter().chain(&want.bases).cloned().collect();
+        claim.bases = bases.into_iter().collect();
+        if let Some(live) = group.live.get(rule) {
+            // An abandoned rule still carries the tag, so a binding that wants it can own it again.
+            if ledger.disowned.get(&live.id) == Some(&Timestamp::NEVER) {
+                ledger.disowned.remove(&live.id);
+            }
+            continue;
+        }
+        claim.sent = Some(group.cx.now);
+        let step = authorizations.entry(rule).or_insert_with(|| {
+            let op = RuleOp::Authorize {
+                rule: rule.clone(),
+                description: want.description.clone(),
+            };
+            Step {
+                is_repair: was_claimed,
+                ..group.step(party, op, &want.reason)
+            }
+        });
+        step.also_serve(party.name);
+    }
+}
+
+/// Drops the reasons that no longer hold, and returns the rules that have none left.
+fn review<'a>(
+    group: &SecurityGroup<'a>,
+    party: Party<'a>,
+    retention: &Retention<'_, 'a>,
+    ledger: &RuleLedger,
+    claims: &mut Claims,
+) -> Vec<Rule> {
+    let placed = &mut party.memory().placed;
+    placed.insert(group.id.clone(), retention.members());
+    placed.retain(|_, members| !members.is_empty());
+    if retention.keeps_every_claim() {
+        return Vec::new();
+    }
+    let mut lapsed = Vec::new();
+    for (rule, claim) in claims {
+        let is_owned = group.owned(ledger, rule).is_some();
+        if !review_claim(group, party, retention, rule, claim, is_owned) {
+            lapsed.push(rule.clone());
+        }
+    }
+    lapsed
+}
+
+/// Returns whether the claim stays.
+fn review_claim<'a>(
+    group: &SecurityGroup<'a>,
+    party: Party<'a>,
+    retention: &Retention<'_, 'a>,
+    rule: &Rule,
+    claim: &mut Claim,
+    is_owned: bool,
+) -> bool {
+    let since = claim.held_since.unwrap_or(group.cx.now);
+    let held = || Held {
+        resource: group.id.to_string(),
+        subject: rule.to_string(),
+        since: Time(since),
+    };
+    let want = party.wants.rules.want(group.id, rule);
+    let is_approved = want.is_none() && party.has_approved(group.cx, &held());
+    let old = claim
+        .bases
+        .iter()
+        .filter(|basis| want.is_none_or(|want| !want.bases.contains(basis)));
+    let (bases, stays): (Vec<_>, Vec<_>) = old
+        .filter_map(|basis| Some((basis.clone(), retention.stay(rule, basis, is_approved)?)))
+        .unzip();
+    let stay = stays.into_iter().max();
+
+    // An approval names the moment when the hold began, so that is kept while one could apply.
+    claim.held_since = match stay {
+        _ if want.is_some() => None,
+        Some(Stay::Held) => Some(since),
+        Some(Stay::Undecided) => claim.held_since,
+        Some(Stay::InUse) | None => is_approved.then_some(since),
+    };
+    match stay {
+        _ if want.is_some() => {}
+        // It keeps its reasons until the rule has gone, so that after a failure the next run
+        // decides alike.
+        None => return false,
+        Some(Stay::Held) if is_owned => {
+            let reason = "its selector came back empty while its former members still run";
+            party.report().hold(group.resource(), held(), reason.into());
+        }
+        Some(Stay::InUse) if is_owned => party.report().wait(WaitReason::RuleInUse, group.id, rule),
+        Some(Stay::Held | Stay::InUse | Stay::Undecided) => {}
+    }
+    claim.bases = bases;
+    true
+}
+
+fn report_rules<'a>(
+    group: &SecurityGroup<'a>,
+    party: Party<'a>,
+    ledger: &RuleLedger,
+    claims: &Claims,
+) {
+    let placement = party.wants.rules.placements.get(group.id);
+    let wanted = placement
+        .into_iter()
+        .flat_map(|placement| placement.wants.0.keys());
+    let mut rules: BTreeSet<_> = claims.keys().chain(wanted).collect();
+    rules.retain(|rule| group.live.contains_key(rule));
+    party
+        .report()
+        .rules
+        .extend(rules.into_iter().map(|rule| RuleStatus {
+            group: group.id.clone(),
+            rule: rule.clone(),
+            owned: group.owned(ledger, rule).is_some(),
+        }));
+}

@@ -1,0 +1,120 @@
+//! Which rules a binding could want, where a failed look-up keeps lbsync from knowing.
+
+use std::net::IpAddr;
+
+use super::group::Party;
+use super::paths::paths;
+use crate::binding::{Binding, RuleEntry, Selector};
+use crate::context::{FailedSelector, Purpose, Unknown};
+use crate::ids::{Scope, SecurityGroupId};
+use crate::outputs::binding::ResolvedBinding;
+use crate::outputs::targets::Entry;
+use crate::rule::{Direction, Peer, Rule};
+use crate::settings::Settings;
+
+/// Whether the document could call for this rule in this group, whatever is looked up.
+pub fn could_call_for(document: &Binding, group: &SecurityGroupId, rule: &Rule) -> bool {
+    let listed = &document.security_groups;
+    let goes_there = listed.is_empty() || listed.iter().any(|listed| listed.id == *group);
+    let mut fixed_peers = entries_for(document, rule).flat_map(RuleEntry::fixed_peers);
+    let is_for_a_peer = host_of(rule).is_some() && peer_selectors(document, rule).next().is_some();
+    goes_there
+        && (fixed_peers.any(|peer| *peer == rule.peer)
+            || is_for_a_peer
+            || (document.opens_ports() && looks_derived(rule)))
+}
+
+/// Whether a look-up that failed for this binding could have called for the rule in this group.
+pub fn may_want(
+    settings: &Settings,
+    party: Party<'_>,
+    (group, scope): (&SecurityGroupId, &Scope),
+    rule: &Rule,
+) -> bool {
+    let Some(document) = party
+        .document
+        .filter(|document| could_call_for(document, group, rule))
+    else {
+        return false;
+    };
+    if party.wants.rules.placements.contains_key(group) {
+        let mut entries = party.wants.targets.entries.iter();
+        return failed_peers(&party, rule).any(|failed| failed.has_members)
+            || entries.any(|entry| hides_derived(&party, entry, rule));
+    }
+    let is_here = |selector: &Selector| settings.place(&selector.scope) == settings.place(scope);
+    let mut failed = party.unknowns().selectors(Purpose::Member);
+    let hides_members_here = document.security_groups.is_empty()
+        && failed.any(|failed| {
+            failed.has_members && failed.may_find_machines() && is_here(failed.selector)
+        });
+    hides_members_here || party.unknowns().hide(&Unknown::Placement)
+}
+
+/// Whether a failed look-up hides some group that the binding's rules go in.
+pub fn hides_placement(binding: &ResolvedBinding<'_>) -> bool {
+    let by_members = binding
+        .document
+        .is_some_and(|document| document.security_groups.is_empty());
+    let mut failed = binding.unknowns().selectors(Purpose::Member);
+    binding.unknowns().hide(&Unknown::Placement)
+        || (by_members && failed.any(FailedSelector::may_find_machines))
+}
+
+/// The binding's peer selectors that failed, and that could have called for this rule.
+pub fn failed_peers<'b, 'a>(
+    binding: &'b ResolvedBinding<'a>,
+    rule: &'b Rule,
+) -> impl Iterator<Item = FailedSelector<'a>> + 'b {
+    binding
+        .unknowns()
+        .selectors(Purpose::Peer)
+        .filter(move |failed| {
+            let mut selectors = binding
+                .document
+                .into_iter()
+                .flat_map(|document| peer_selectors(document, rule));
+            host_of(rule).is_some_and(|address| failed.may_find(address))
+                && selectors.any(|selector| selector == failed.selector)
+        })
+}
+
+/// The selectors of the document's entries for the rule's direction, protocol and ports.
+pub fn peer_selectors<'a>(
+    document: &'a Binding,
+    rule: &Rule,
+) -> impl Iterator<Item = &'a Selector> {
+    entries_for(document, rule).flat_map(RuleEntry::selectors)
+}
+
+/// The address, if the rule's peer is a single one.
+pub fn host_of(rule: &Rule) -> Option<IpAddr> {
+    match &rule.peer {
+        Peer::Cidr(block) => block.host(),
+        _ => None,
+    }
+}
+
+fn entries_for<'a>(document: &'a Binding, rule: &Rule) -> impl Iterator<Item = &'a RuleEntry> {
+    let entries = document.rules().filter(|(direction, entry)| {
+        *direction == rule.direction && entry.traffic().contains(&rule.traffic)
+    });
+    entries.map(|(_, entry)| entry)
+}
+
+fn looks_derived(rule: &Rule) -> bool {
+    let traffic = rule.traffic;
+    let is_one_port = traffic.protocol.has_ports() && traffic.from == traffic.to;
+    rule.direction == Direction::Ingress && (is_one_port || traffic.protocol.is_icmp())
+}
+
+fn hides_derived(binding: &ResolvedBinding<'_>, entry: &Entry<'_>, rule: &Rule) -> bool {
+    let hide = |question| binding.unknowns().hide(&question);
+    let is_on_a_path = entry.group().is_none_or(|group| {
+        let paths = paths(group, entry.written.ports(group.port));
+        paths.iter().any(|path| path.traffic == rule.traffic)
+    });
+    let has_failed = hide(Unknown::DerivedRules(entry.key.clone()))
+        || (entry.group().is_none() && hide(Unknown::Targets(entry.key.clone())));
+    entry.written.open_ports && has_failed && looks_derived(rule) && is_on_a_path
+}

@@ -1,0 +1,85 @@
+//! One security group at a time: who claims which rule, and which claims end.
+
+use std::collections::BTreeMap;
+
+use super::claims;
+use super::closing::Closer;
+use super::group::{Party, SecurityGroup};
+use super::op::{RulesPlan, SecurityGroupPlan};
+use crate::context::Context;
+use crate::ids::{Resource, SecurityGroupId};
+use crate::outputs::neighbours::Neighbours;
+use crate::outputs::targets::Lingering;
+use crate::state::RuleLedger;
+use crate::time::Timestamp;
+
+pub fn plan<'a>(
+    cx: &'a Context<'a>,
+    everyone: &'a [Party<'a>],
+    lingering: &Lingering,
+    neighbours: &Neighbours<'_>,
+) -> RulesPlan {
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for party in everyone.iter().filter(|party| !party.is_bystander) {
+        for id in party.binding.footprint.security_groups.keys() {
+            by_group.entry(id).or_default().push(*party);
+        }
+    }
+    let mut rules = RulesPlan::default();
+    for (id, parties) in by_group {
+        let mut plan = SecurityGroupPlan {
+            ledger: cx.ledgers.rules.get(id).cloned().unwrap_or_default(),
+            ..SecurityGroupPlan::default()
+        };
+        plan.ledger
+            .disowned
+            .retain(|_, untagged| cx.may_lag(Some(*untagged)));
+        let read = |party: &Party<'a>| cx.view.rules(&party.footprint.security_groups[id], id).ok();
+        if let Some(live) = parties.iter().find_map(read) {
+            let group = SecurityGroup {
+                cx,
+                id,
+                parties,
+                everyone,
+                live,
+            };
+            plan.ledger.disowned.retain(|id, untagged| {
+                *untagged != Timestamp::NEVER || live.values().any(|rule| rule.id == *id)
+            });
+            let ending = claims::update(&group, &mut plan, lingering, neighbours);
+            let mut closer = Closer {
+                group: &group,
+                plan: &mut plan,
+                in_question: Vec::new(),
+                heirs: Vec::new(),
+            };
+            closer.end_claims(ending);
+            closer.revoke_orphans();
+            rules.heirs.extend(closer.heirs.into_iter().cloned());
+            let in_question = closer.in_question.into_iter();
+            rules
+                .in_question
+                .extend(in_question.map(|rule| (id.clone(), rule)));
+        } else {
+            plan_unreadable(cx, id, &parties, &mut plan.ledger);
+        }
+        rules.groups.insert(id.clone(), plan);
+    }
+    rules
+}
+
+/// Nothing can be done to the group, so every claim stays that is not given up.
+fn plan_unreadable(
+    cx: &Context<'_>,
+    id: &SecurityGroupId,
+    parties: &[Party<'_>],
+    ledger: &mut RuleLedger,
+) {
+    let resource = Resource::SecurityGroup(id.clone());
+    for party in parties {
+        if let Some(claims) = ledger.claims.get_mut(party.name) {
+            claims.retain(|rule, _| !party.give_up_or_hold(cx, &resource, rule));
+        }
+    }
+    ledger.claims.retain(|_, claims| !claims.is_empty());
+}

@@ -1,0 +1,302 @@
+//! Why a rule stays for a while after its binding stopped wanting it in a security group.
+
+use std::collections::BTreeSet;
+
+use super::group::Party;
+use super::hidden::{failed_peers, hides_placement, host_of, peer_selectors};
+use super::wants::Placement;
+use crate::binding::Selector;
+use crate::context::{Context, Purpose, Stance, Unknown};
+use crate::ids::{GroupKey, MemberId, SecurityGroupId};
+use crate::outputs::neighbours::Neighbours;
+use crate::outputs::targets::Lingering;
+use crate::rule::Rule;
+use crate::state::{Basis, Claims, Origin};
+
+/// Of several reasons to stay, the greatest is the one that users are told.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stay {
+    /// Nobody can tell whether it is needed, or its replacement cannot go in. There is a problem
+    /// that says so, or nothing to wait for.
+    Undecided,
+    /// A target that needs it is held or draining.
+    InUse,
+    /// Its selector came back empty while its former members still run.
+    Held,
+}
+
+/// One binding's stake in one security group.
+pub struct Retention<'r, 'a> {
+    cx: &'a Context<'a>,
+    party: Party<'a>,
+    /// As the last run left them.
+    claims: Option<&'a Claims>,
+    lingering: &'r Lingering,
+    /// None if the binding no longer puts rules in this group, as far as is known.
+    placement: Option<&'a Placement>,
+    /// The members that its rules were there for, and that are no longer wanted in this group.
+    former: Vec<&'a Origin>,
+    /// Those of them that still run while their selector finds nobody.
+    held: BTreeSet<&'a Origin>,
+    /// Those of them that may still have a target that is held or draining.
+    in_use: BTreeSet<&'a Origin>,
+}
+
+impl<'r, 'a> Retention<'r, 'a> {
+    pub fn new(
+        cx: &'a Context<'a>,
+        party: Party<'a>,
+        group: &SecurityGroupId,
+        lingering: &'r Lingering,
+        neighbours: &Neighbours<'_>,
+    ) -> Self {
+        let placement = party.wants.rules.placements.get(group);
+        let present = placement
+            .into_iter()
+            .flat_map(|placement| &placement.members);
+        let present: BTreeSet<_> = present.map(|origin| &origin.member).collect();
+        let remembered = party
+            .binding
+            .stored
+            .memory
+            .placed
+            .get(group)
+            .into_iter()
+            .flatten();
+        let ledger = cx.ledgers.rules.get(group);
+        let mut retention = Self {
+            cx,
+            party,
+            claims: ledger.and_then(|ledger| ledger.claims.get(party.name)),
+            lingering,
+            placement,
+            former: remembered
+                .filter(|origin| !present.contains(&origin.member))
+                .collect(),
+            held: BTreeSet::new(),
+            in_use: BTreeSet::new(),
+        };
+        if !retention.former.is_empty() && !retention.keeps_every_claim() {
+            retention.held = retention.find_held();
+            retention.in_use = retention.find_in_use(neighbours);
+        }
+        retention
+    }
+
+    /// An ambiguous binding may belong in this group in a way that it cannot say. A listed group
+    /// that is missing may be a mistyped name for this one, unless this one is listed too.
+    pub fn keeps_every_claim(&self) -> bool {
+        let lists_groups = (self.party.document).is_some_and(|doc| !doc.security_groups.is_empty());
+        self.party.unknowns().is_left_open(&Unknown::Placement)
+            && !(lists_groups && self.placement.is_some())
+    }
+
+    /// The members to remember for the next run.
+    pub fn members(&self) -> BTreeSet<Origin> {
+        let is_unsure = self.keeps_every_claim()
+            || hides_placement(&self.party)
+            || !self.party.knows_its_members();
+        let former = self.former.iter().copied().filter(|origin| {
+            is_unsure || self.held.contains(origin) || self.in_use.contains(origin)
+        });
+        let present = self
+            .placement
+            .into_iter()
+            .flat_map(|placement| &placement.members);
+        present.chain(former).cloned().collect()
+    }
+
+    /// None if this reason for the rule has lapsed. An approval lifts a hold, but not a wait.
+    pub fn stay(&self, rule: &Rule, basis: &Basis, is_approved: bool) -> Option<Stay> {
+        if self.party.stance == Stance::Purge {
+            let has_targets = !self.lingering.owned_by(self.party.name).is_empty();
+            return (has_targets || !self.in_use.is_empty()).then_some(Stay::InUse);
+        }
+        match basis {
+            Basis::Derived(key, port) => self.stay_derived(rule, key, *port, is_approved),
+            Basis::Written | Basis::Peer(_) if self.has_only_lost_its_place(rule, basis) => self
+                .stay_for_lost_members(is_approved)
+                .or((!self.in_use.is_empty()).then_some(Stay::InUse)),
+            Basis::Peer(origin) if self.is_hidden_peer(rule, origin) => Some(Stay::Undecided),
+            Basis::Peer(origin) if !is_approved && self.is_held_peer(rule, origin) => {
+                Some(Stay::Held)
+            }
+            Basis::Written | Basis::Peer(_) => self.stay_for_replacement(rule),
+        }
+    }
+
+    /// Whether the document still calls for the rule, or may, but no member is known to be here.
+    fn has_only_lost_its_place(&self, rule: &Rule, basis: &Basis) -> bool {
+        let is_hidden = matches!(basis, Basis::Peer(origin) if self.is_hidden_peer(rule, origin));
+        self.placement.is_none()
+            && (is_hidden || self.party.wants.rules.written.0.contains_key(rule))
+    }
+
+    fn stay_for_lost_members(&self, is_approved: bool) -> Option<Stay> {
+        if hides_placement(&self.party) {
+            Some(Stay::Undecided)
+        } else {
+            (!is_approved && !self.held.is_empty()).then_some(Stay::Held)
+        }
+    }
+
+    fn stay_derived(
+        &self,
+        rule: &Rule,
+        key: &GroupKey,
+        port: Option<u16>,
+        is_approved: bool,
+    ) -> Option<Stay> {
+        let (unknowns, question) = (self.party.unknowns(), Unknown::DerivedRules(key.clone()));
+        let mut entries = self.party.wants.targets.entries_for(key);
+        let entry = entries.find(|entry| entry.written.open_ports);
+        if entry.is_some() && (unknowns.hide(&question) || unknowns.is_left_open(&question)) {
+            return Some(Stay::Undecided);
+        }
+        let has_lost_its_place = entry.is_some_and(|entry| entry.balancer.is_some())
+            && !self
+                .placement
+                .is_some_and(|placement| placement.takes_derived);
+        let for_lost_members = has_lost_its_place.then(|| self.stay_for_lost_members(is_approved));
+        for_lost_members
+            .flatten()
+            .or_else(|| self.is_needed_by_a_target(key, port).then_some(Stay::InUse))
+            .or_else(|| {
+                self.is_replacement_forbidden(rule)
+                    .then_some(Stay::Undecided)
+            })
+    }
+
+    /// A rule that is edited out waits for no brake or drain. It waits only for what may be its
+    /// replacement, lest an edit that cannot be carried out cut off traffic.
+    fn stay_for_replacement(&self, rule: &Rule) -> Option<Stay> {
+        let is_claimed = |new: &Rule| self.claims.is_some_and(|claims| claims.contains_key(new));
+        let mut written = self.party.wants.rules.written.0.keys();
+        let cannot_be_placed = self.placement.is_none()
+            && hides_placement(&self.party)
+            && written.any(|new| new.direction == rule.direction && !is_claimed(new));
+        (cannot_be_placed || self.is_replacement_forbidden(rule) || self.awaits_a_new_peer(rule))
+            .then_some(Stay::Undecided)
+    }
+
+    fn is_replacement_forbidden(&self, rule: &Rule) -> bool {
+        let mut refused = self.party.wants.rules.refused.iter();
+        self.placement.is_some()
+            && self.cx.settings.parameters.permits(rule)
+            && refused
+                .any(|new| new.direction == rule.direction && new.traffic.overlaps(rule.traffic))
+    }
+
+    /// Whether a peer selector for the same traffic has failed ever since it was written.
+    fn awaits_a_new_peer(&self, rule: &Rule) -> bool {
+        let has_had_a_rule = |selector: &Selector| {
+            let claims = self.claims.into_iter().flat_map(|claims| claims.values());
+            claims.flat_map(|claim| &claim.bases).any(
+                |basis| matches!(basis, Basis::Peer(origin) if selector.is_known_by(origin.selector)),
+            )
+        };
+        let mut selectors = self.peer_selectors(rule).into_iter();
+        selectors
+            .any(|selector| self.party.unknowns().has_failed(selector) && !has_had_a_rule(selector))
+    }
+
+    fn peer_selectors(&self, rule: &Rule) -> Vec<&'a Selector> {
+        let document = self.party.document.into_iter();
+        document
+            .flat_map(|document| peer_selectors(document, rule))
+            .collect()
+    }
+
+    /// Whether the selector that found this peer has failed. A working selector's rules come and
+    /// go as usual beside a failing one's.
+    fn is_hidden_peer(&self, rule: &Rule, origin: &Origin) -> bool {
+        let finders = finders(&self.peer_selectors(rule), origin);
+        failed_peers(&self.party, rule).any(|failed| finders.contains(&failed.selector))
+    }
+
+    fn is_held_peer(&self, rule: &Rule, origin: &Origin) -> bool {
+        let empty = &self.party.wants.rules.empty_peers;
+        let finders = finders(&self.peer_selectors(rule), origin);
+        let whereabouts = || {
+            self.party
+                .whereabouts(self.cx, Purpose::Peer, origin, host_of(rule))
+        };
+        self.has_a_brake()
+            && finders
+                .iter()
+                .any(|selector| empty.contains(&selector.id()))
+            && whereabouts().gone().is_none()
+    }
+
+    fn has_a_brake(&self) -> bool {
+        self.party
+            .document
+            .is_some_and(|document| document.min_healthy_percent > 0)
+    }
+
+    fn find_held(&self) -> BTreeSet<&'a Origin> {
+        let party = self.party;
+        let Some(document) = party.document.filter(|_| self.has_a_brake()) else {
+            return BTreeSet::new();
+        };
+        let (fruitful, wanted): (BTreeSet<_>, BTreeSet<_>) = party
+            .wanted_members()
+            .map(|member| (member.origin.selector, member.id()))
+            .unzip();
+        let is_empty = |selector: &&Selector| {
+            !fruitful.contains(&selector.id()) && !party.unknowns().has_failed(selector)
+        };
+        let selectors: Vec<_> = document.members().iter().collect();
+        let is_held = |origin: &&Origin| {
+            !wanted.contains(&origin.member)
+                && finders(&selectors, origin).iter().any(is_empty)
+                && party
+                    .whereabouts(self.cx, Purpose::Member, origin, None)
+                    .gone()
+                    .is_none()
+        };
+        self.former.iter().copied().filter(is_held).collect()
+    }
+
+    /// Before the last rules leave a group, the other bindings of its instances are heard too:
+    /// one of them may be draining a target through those rules.
+    fn find_in_use(&self, neighbours: &Neighbours<'_>) -> BTreeSet<&'a Origin> {
+        let is_leaving = self.placement.is_none() && !hides_placement(&self.party);
+        let may_linger = |origin: &&Origin| match &origin.member {
+            MemberId::Instance(id)
+                if is_leaving && neighbours.some_are_absent(&origin.scope, id) =>
+            {
+                true
+            }
+            member => self.lingering.has_target_of(member),
+        };
+        self.former.iter().copied().filter(may_linger).collect()
+    }
+
+    fn is_needed_by_a_target(&self, key: &GroupKey, port: Option<u16>) -> bool {
+        let present = self
+            .placement
+            .into_iter()
+            .flat_map(|placement| &placement.members);
+        let here = present.chain(self.former.iter().copied());
+        let here: BTreeSet<_> = here.map(|origin| &origin.member).collect();
+        let mut own = self.lingering.owned_by(self.party.name).iter();
+        own.any(|(group, its_port, member)| {
+            // Nothing says which group is on a bare address, so it may be this one.
+            let may_be_here = member.is_bare_address() || here.contains(member);
+            group == key && port.is_none_or(|port| port == *its_port) && may_be_here
+        })
+    }
+}
+
+/// The selector that found the member. One that has been edited since cannot be told from the
+/// others, so then it may be any of them.
+fn finders<'a>(selectors: &[&'a Selector], origin: &Origin) -> Vec<&'a Selector> {
+    let mut same = selectors.to_vec();
+    same.retain(|selector| selector.is_known_by(origin.selector));
+    if same.is_empty() {
+        selectors.to_vec()
+    } else {
+        same
+    }
+}

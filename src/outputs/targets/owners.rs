@@ -1,0 +1,81 @@
+//! Who owns a target that some binding wants.
+
+use super::group::{Group, Wanter};
+use crate::binding::Mode;
+use crate::context::Stance;
+use crate::ids::Target;
+use crate::state::Owner;
+
+/// What an earlier owner makes of the target.
+#[derive(Clone, Copy, PartialEq)]
+enum Interest {
+    /// It wants the target, may want it, or cannot act in this run.
+    Keeps,
+    /// It no longer wants the target.
+    LetsGo,
+    /// It is being purged, and cannot wait for anyone.
+    Purged,
+}
+
+/// The owners after this run, sorted by binding.
+pub enum Ownership {
+    /// Some owner may want the target.
+    Wanted(Vec<Owner>),
+    /// Only a paused, invalid or observed binding wants it, and that takes nothing over. Its old
+    /// owners keep it, or else nobody would ever remove it. Their rules stay with it.
+    InTrust(Vec<Owner>),
+}
+
+pub fn after_this_run<'a>(
+    group: &Group<'a>,
+    target: &Target,
+    mut owners: Vec<Owner>,
+    wanters: &[Wanter<'a>],
+) -> Ownership {
+    let enforcers = wanters.iter().filter(|wanter| wanter.party.enforces());
+    for enforcer in enforcers.rev() {
+        owners.retain(|owner| owner.binding != *enforcer.party.name);
+        owners.push(enforcer.as_owner());
+    }
+    let with = |wanted: Interest| -> Vec<_> {
+        let mut chosen = owners.clone();
+        chosen.retain(|owner| interest(group, target, owner) == wanted);
+        chosen.sort_by(|a, b| a.binding.cmp(&b.binding));
+        chosen
+    };
+    let keepers = with(Interest::Keeps);
+    if !keepers.is_empty() || owners.is_empty() {
+        return Ownership::Wanted(keepers);
+    }
+    match with(Interest::LetsGo) {
+        trustees if trustees.is_empty() => Ownership::Wanted(heirs(wanters)),
+        trustees => Ownership::InTrust(trustees),
+    }
+}
+
+fn interest(group: &Group<'_>, target: &Target, owner: &Owner) -> Interest {
+    let Some(party) = group.remover(&owner.binding) else {
+        return Interest::Keeps;
+    };
+    if party.wants.want(group.key, target).is_some() || !group.knows_wants_of(party) {
+        Interest::Keeps
+    } else if party.stance == Stance::Purge {
+        Interest::Purged
+    } else {
+        Interest::LetsGo
+    }
+}
+
+/// A paused or invalid binding inherits what a purge spared for it. An observed one owns nothing.
+fn heirs(wanters: &[Wanter<'_>]) -> Vec<Owner> {
+    let may_own = |wanter: &&Wanter<'_>| {
+        (wanter.party.document).is_some_and(|document| document.mode == Mode::Enforce)
+    };
+    let mut heirs: Vec<_> = wanters
+        .iter()
+        .filter(may_own)
+        .map(Wanter::as_owner)
+        .collect();
+    heirs.dedup_by(|a, b| a.binding == b.binding);
+    heirs
+}

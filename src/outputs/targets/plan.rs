@@ -1,0 +1,383 @@
+//! One target group at a time: what every binding wants, against what is registered and who owns it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::brake::{self, Census, Measure};
+use super::entry::live_targets;
+use super::group::{Group, Party};
+use super::lingering::Lingering;
+use super::op::{GroupPlan, TargetOp, TargetsPlan};
+use super::unwanted::{UnwantedTarget, Verdict, why_deselected};
+use super::wanted::WantedTarget;
+use super::{created, health};
+use crate::context::{Context, Stance};
+use crate::ids::Target;
+use crate::snapshot::{Health, Registration, TargetGroup, Targets};
+use crate::state::{GroupLedger, LifeEvent, Listing, Owner, TargetRecord};
+use crate::status::{Held, TargetStatus, WaitReason};
+use crate::time::Time;
+
+pub fn plan<'a>(cx: &'a Context<'a>, parties: &[Party<'a>]) -> (TargetsPlan, Lingering) {
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for party in parties {
+        for key in party.binding.footprint.groups.keys() {
+            by_group.entry(key).or_default().push(*party);
+        }
+    }
+    let (mut plan, mut lingering) = (TargetsPlan::default(), Lingering::default());
+    for (key, parties) in by_group {
+        let group_plan = plan_group(&Group::new(cx, key, parties), &mut lingering);
+        plan.groups.insert(key.clone(), group_plan);
+    }
+    (plan, lingering)
+}
+
+fn plan_group(group: &Group<'_>, lingering: &mut Lingering) -> GroupPlan {
+    let mut plan = GroupPlan {
+        ledger: group
+            .cx
+            .ledgers
+            .groups
+            .get(group.key)
+            .cloned()
+            .unwrap_or_default(),
+        ..GroupPlan::default()
+    };
+    drop_owners(&mut plan.ledger, |_, owner| {
+        group
+            .party(&owner.binding)
+            .is_some_and(|party| party.disowns())
+    });
+    match read(group) {
+        Some((found, live)) => {
+            if let Some(found) = found {
+                start_afresh_if_replaced(&mut plan.ledger, &found.arn);
+            }
+            created::keep_as_declared(group, &mut plan);
+            let planner = TargetPlanner {
+                group,
+                live,
+                plan: &mut plan,
+                lingering,
+                census: Census::default(),
+                candidates: Vec::new(),
+            };
+            planner.run(found.is_some_and(|found| found.balancer.is_some()));
+        }
+        None => plan_unreadable(group, &mut plan.ledger, lingering),
+    }
+    created::follow_creator(group, &mut plan);
+    plan
+}
+
+/// The group and its targets, through whichever of its bindings can read them.
+fn read<'a>(group: &Group<'a>) -> Option<(Option<&'a TargetGroup>, &'a Targets)> {
+    let mut readers = group.parties.iter().filter(|party| !party.disowns());
+    readers.find_map(|party| {
+        let scope = party.footprint.groups.get(group.key)?;
+        let found = group.cx.view.target_group(scope, group.key.name()).ok()?;
+        Some((
+            found.as_ref(),
+            live_targets(group.cx, group.key, scope).ok()?,
+        ))
+    })
+}
+
+/// A new group under an old name inherits nothing.
+fn start_afresh_if_replaced(ledger: &mut GroupLedger, arn: &str) {
+    if ledger.arn.as_ref().is_some_and(|known| known != arn) {
+        *ledger = GroupLedger::default();
+    }
+    ledger.arn = Some(arn.into());
+}
+
+/// A target that loses its last owner this way is forgotten, even if the brake held it.
+fn drop_owners(ledger: &mut GroupLedger, mut drops: impl FnMut(&Target, &Owner) -> bool) {
+    ledger.targets.retain(|target, record| {
+        let was_owned = !record.owners.is_empty();
+        record.owners.retain(|owner| !drops(target, owner));
+        !was_owned || !record.owners.is_empty()
+    });
+    brake::end_finished_count(ledger);
+}
+
+/// Nothing can be done to the group, and whatever is not wanted in it may still be draining.
+fn plan_unreadable(group: &Group<'_>, ledger: &mut GroupLedger, lingering: &mut Lingering) {
+    drop_owners(ledger, |target, owner| {
+        let party = group.party(&owner.binding);
+        party.is_some_and(|party| party.give_up_or_hold(group.cx, &group.resource(), target))
+    });
+    let unwanted = ledger
+        .targets
+        .iter()
+        .filter(|(target, _)| !group.wanted.contains_key(target));
+    for (target, record) in unwanted {
+        for owner in &record.owners {
+            lingering.add(group.key, target, owner);
+            if group
+                .party(&owner.binding)
+                .is_some_and(|party| party.removes())
+            {
+                lingering.add_leaving(target, &record.owners);
+            }
+        }
+    }
+}
+
+/// Plans the targets of a group that could be read.
+struct TargetPlanner<'p, 'a> {
+    group: &'p Group<'a>,
+    live: &'p Targets,
+    plan: &'p mut GroupPlan,
+    lingering: &'p mut Lingering,
+    census: Census<'p>,
+    /// The targets that the brake decides on, each with the bindings that would remove it.
+    candidates: Vec<(&'p Target, Vec<Party<'a>>)>,
+}
+
+impl<'p, 'a> TargetPlanner<'p, 'a> {
+    fn run(mut self, has_balancer: bool) {
+        let (group, live) = (self.group, self.live);
+        let before = self.plan.ledger.clone();
+        let mut records = std::mem::take(&mut self.plan.ledger.targets);
+        self.plan.is_draining = live.values().any(|found| found.health == Health::Draining);
+
+        // The wanted targets come first, because their health decides what becomes of the rest.
+        for &target in group.wanted.keys() {
+            let mut record = records.remove(target).unwrap_or_default();
+            self.plan_wanted(target, &mut record);
+            self.keep(target, record);
+        }
+        for (target, found) in live
+            .iter()
+            .filter(|(target, _)| !group.wanted.contains_key(target))
+        {
+            let mut record = records.remove(target).unwrap_or_default();
+            if found.health == Health::Draining {
+                self.plan_draining(target, &mut record);
+            } else {
+                self.plan_unwanted(target, found, &mut record);
+            }
+            self.keep(target, record);
+        }
+        for (target, mut record) in records {
+            if let Some(life) = record
+                .life
+                .after(LifeEvent::Unlisted(self.listing(&record)))
+            {
+                record.life = life;
+                self.keep(&target, record);
+            }
+        }
+
+        self.plan.ledger.brake = brake::count(group.cx, &before, live, &self.census);
+        self.apply_the_brake(has_balancer);
+        brake::end_finished_count(&mut self.plan.ledger);
+    }
+
+    fn listing(&self, record: &TargetRecord) -> Listing {
+        if self.group.cx.may_lag(record.sent) {
+            Listing::MayLag
+        } else {
+            Listing::Current
+        }
+    }
+
+    fn plan_wanted(&mut self, target: &'p Target, record: &mut TargetRecord) {
+        let (group, found) = (self.group, self.live.get(target));
+        let wanters = &group.wanted[target];
+        if health::update_holder(group.cx, target, record, wanters, found) {
+            self.census.gone.insert(target);
+        }
+        let wanted = WantedTarget {
+            group,
+            target,
+            wanters,
+            found,
+        };
+        wanted.plan(record, self.plan, self.lingering);
+        self.census.wanted.insert(target);
+        let is_healthy = found.is_some_and(|found| found.health == Health::Healthy);
+        if is_healthy && record.changed_hands.is_none() {
+            self.census.healthy.insert(target);
+        }
+    }
+
+    fn plan_draining(&mut self, target: &'p Target, record: &mut TargetRecord) {
+        let group = self.group;
+        record.advance(LifeEvent::ListedAsDraining(self.listing(record)));
+        if record.life.deselected_since().is_none() {
+            self.census.gone.insert(target);
+        }
+        for owner in &record.owners {
+            self.lingering.add(group.key, target, owner);
+            if let Some(party) = group.remover(&owner.binding) {
+                party
+                    .report()
+                    .wait(WaitReason::Draining, group.key.name(), target);
+            }
+        }
+        if group.parties.iter().any(|party| party.removes()) {
+            self.lingering.add_leaving(target, &record.owners);
+        }
+    }
+
+    fn plan_unwanted(
+        &mut self,
+        target: &'p Target,
+        found: &Registration,
+        record: &mut TargetRecord,
+    ) {
+        let group = self.group;
+        let unwanted = UnwantedTarget {
+            group,
+            target,
+            owners: &record.owners,
+            found,
+            some_wanted_is_healthy: !self.census.healthy.is_empty(),
+        };
+        let deselected = LifeEvent::Deselected { now: group.cx.now };
+        match unwanted.verdict() {
+            Verdict::Foreign => *record = TargetRecord::default(),
+            Verdict::Gone { by, reason } => self.remove_at_once(by, target, record, true, reason),
+            Verdict::Dispensable { by, reason } => {
+                self.remove_at_once(by, target, record, false, reason);
+            }
+            Verdict::Deselected(parties) => {
+                record.advance(deselected);
+                self.census.deselected.insert(target);
+                self.candidates.push((target, parties));
+            }
+            Verdict::Blocked { waiting } => {
+                record.advance(deselected);
+                self.census.deselected.insert(target);
+                for party in waiting {
+                    party
+                        .report()
+                        .wait(WaitReason::OtherBinding, group.key.name(), target);
+                }
+            }
+            Verdict::Hidden => {
+                if found.health == Health::Healthy {
+                    self.census.hidden.insert(target);
+                }
+                // It may turn out to be gone, so no hook may count on its having drained.
+                self.lingering.add_leaving(target, &record.owners);
+                self.leave_to_the_other_owners(record);
+            }
+            Verdict::Suspended => self.leave_to_the_other_owners(record),
+        }
+        for owner in &record.owners {
+            self.lingering.add(group.key, target, owner);
+        }
+    }
+
+    /// Owners keep a target, and with it their rules, until all can agree. A purge cannot wait.
+    fn leave_to_the_other_owners(&self, record: &mut TargetRecord) {
+        record.owners.retain(|owner| {
+            let party = self.group.party(&owner.binding);
+            party.is_none_or(|party| party.stance != Stance::Purge)
+        });
+    }
+
+    fn remove_at_once(
+        &mut self,
+        by: Party<'a>,
+        target: &'p Target,
+        record: &mut TargetRecord,
+        is_gone: bool,
+        reason: String,
+    ) {
+        record.advance(LifeEvent::Gone);
+        self.census.gone.insert(target);
+        self.lingering.add_leaving(target, &record.owners);
+        self.deregister(by, target, is_gone, reason);
+    }
+
+    fn deregister(&mut self, by: Party<'a>, target: &Target, is_gone: bool, reason: String) {
+        let op = TargetOp::Deregister {
+            target: target.clone(),
+            zone: self.live.get(target).and_then(|found| found.zone.clone()),
+            is_gone,
+        };
+        let mut step = self.group.step(by, op, reason);
+        step.is_repair = !is_gone && self.group.is_exclusive_for(by);
+        self.plan.steps.push(step);
+    }
+
+    /// The deselected targets go all together, or else are held. An approval releases those that
+    /// it names.
+    fn apply_the_brake(&mut self, has_balancer: bool) {
+        let (group, candidates) = (self.group, std::mem::take(&mut self.candidates));
+        let parties = candidates.iter().flat_map(|(_, parties)| parties);
+        let percents = parties.filter_map(|party| Some(party.document?.min_healthy_percent));
+        // With no load balancer, nothing is healthy and nothing serves.
+        let percent = percents.max().filter(|_| has_balancer).unwrap_or(0);
+        let measure = Measure::of(&self.plan.ledger.brake, &self.census, percent);
+        for (target, parties) in candidates {
+            let Some(record) = self.plan.ledger.targets.get_mut(target) else {
+                continue;
+            };
+            let held = Held {
+                resource: group.key.name().into(),
+                subject: target.to_string(),
+                since: Time(record.life.deselected_since().unwrap_or(group.cx.now)),
+            };
+            let reason = if measure.allows_removal() {
+                why_deselected(&record.owners)
+            } else if parties
+                .iter()
+                .any(|party| party.has_approved(group.cx, &held))
+            {
+                format!("{}; approved", why_deselected(&record.owners))
+            } else {
+                for party in parties {
+                    party
+                        .report()
+                        .hold(group.resource(), held.clone(), measure.to_string());
+                }
+                continue;
+            };
+            record.advance(LifeEvent::Released);
+            self.lingering.add_leaving(target, &record.owners);
+            brake::note_removal(group.cx, &mut self.plan.ledger.brake, target);
+            self.deregister(parties[0], target, false, reason);
+        }
+    }
+
+    /// Lists the target in the status of each binding that wants or owns it, and stores its record.
+    fn keep(&mut self, target: &Target, record: TargetRecord) {
+        let (group, found) = (self.group, self.live.get(target));
+        let wanters = group.wanted.get(target).into_iter().flatten();
+        let wanters = wanters.map(|wanter| (wanter.party, wanter.want.member.id()));
+        let owners = (record.owners.iter())
+            .filter_map(|owner| Some((group.party(&owner.binding)?, &owner.origin.member)));
+        let mut told = BTreeSet::new();
+        for (party, member) in wanters
+            .chain(owners)
+            .filter(|(party, _)| told.insert(party.binding.name))
+        {
+            let mut report = party.report();
+            if !member.is_bare_address() {
+                report.watches.insert(member.to_string());
+            }
+            let want = party.wants.want(group.key, target);
+            if found.is_none() && want.is_none() {
+                continue;
+            }
+            let own_zone = || want?.placing.as_ref()?.own.clone();
+            let status = TargetStatus {
+                target: target.to_string(),
+                member: member.to_string(),
+                zone: found.and_then(|found| found.zone.clone()).or_else(own_zone),
+                health: found.map_or(Health::Unregistered, |found| found.health),
+                detail: found.and_then(|found| found.detail.clone()),
+            };
+            let listed = report.targets.entry(group.key.clone()).or_default();
+            listed.insert(target.clone(), status);
+        }
+        if record.is_worth_keeping() {
+            self.plan.ledger.targets.insert(target.clone(), record);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The targets that one binding wants in each of its groups.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::declared;
+use super::entry::{Entry, TargetWants, Want, live_targets};
+use super::op::{ALL_ZONES, Placing};
+use super::zones::{self, Unplaced};
+use crate::binding::TargetType;
+use crate::context::{Context, Stance, Unknown};
+use crate::ids::{Family, Resource, Target, TargetId};
+use crate::outputs::binding::ResolvedBinding;
+use crate::snapshot::{Health, TargetGroup};
+use crate::sources::Member;
+use crate::status::{Reason, ZoneState};
+
+pub fn want_targets<'a>(
+    cx: &Context<'a>,
+    binding: &mut ResolvedBinding<'a>,
+    wants: &mut TargetWants<'a>,
+) {
+    let families = wants.families();
+    let mut members: Vec<_> = binding.wanted_members().cloned().collect();
+    // Of two members with one address the first speaks for it, so those with a zone come first.
+    members.sort_by_key(|member| member.zone.is_none());
+    for entry in &mut wants.entries {
+        let Some(group) = entry.group() else {
+            continue;
+        };
+        binding
+            .report()
+            .zones
+            .entry(entry.key.name().into())
+            .or_default();
+        let mut wanting = Wanting {
+            cx,
+            binding,
+            entry,
+            group,
+            ports: entry.written.ports(group.port).into_iter().collect(),
+            wanted: BTreeMap::new(),
+            unfit: Vec::new(),
+        };
+        for member in &members {
+            if !is_for_another_group(member, group, &families) {
+                wanting.add(member);
+            }
+        }
+        (entry.wanted, entry.unfit) = (wanting.wanted, wanting.unfit);
+    }
+}
+
+/// Asks for what is in each group of the binding's footprint, and notes what cannot be read.
+pub fn read_groups(cx: &Context<'_>, binding: &mut ResolvedBinding<'_>) {
+    for (key, scope) in binding.footprint.groups.clone() {
+        let ledger = cx.ledgers.groups.get(&key);
+        let is_creator = ledger.is_some_and(|ledger| ledger.is_created_by(binding.name));
+        let targets = (!binding.disowns()).then(|| live_targets(cx, &key, &scope).err());
+        let lets_it_go = is_creator && matches!(binding.stance, Stance::Purge | Stance::Disown);
+        let tags = lets_it_go.then(|| declared::own_group(cx, binding.name, &key, &scope).err());
+        if let Some(fault) = targets.flatten().or(tags.flatten()) {
+            binding.cannot_read(Resource::TargetGroup(key), &scope, fault);
+        }
+    }
+}
+
+/// A binding with groups of both families has each of its bare addresses in one of them.
+fn is_for_another_group(member: &Member<'_>, group: &TargetGroup, families: &[Family]) -> bool {
+    let has = |family: &Family| member.addresses.of(*family).is_some();
+    let fits_here = group.target_type == Some(TargetType::Ip) && has(&group.family);
+    member.is_bare_address() && !fits_here && families.iter().any(has)
+}
+
+fn target_id(group: &TargetGroup, member: &Member<'_>) -> Result<TargetId, String> {
+    if group.target_type == Some(TargetType::Instance) {
+        let id = member.instance.cloned().map(TargetId::Instance);
+        return id.ok_or_else(|| "it takes instances only; use a group of type ip".into());
+    }
+    match member.addresses.of(group.family) {
+        Some(address) => Ok(TargetId::Address(address)),
+        None if member.network.is_none() && !member.is_bare_address() => Err(format!(
+            "no interface has the deviceIndex {}; attach one or correct it",
+            member.selector.device_index
+        )),
+        None => Err(format!(
+            "it takes {} addresses; give the member one, or use a group of the other family",
+            group.family
+        )),
+    }
+}
+
+/// One entry's wants, while they are gathered.
+struct Wanting<'w, 'a> {
+    cx: &'w Context<'a>,
+    binding: &'w mut ResolvedBinding<'a>,
+    entry: &'w Entry<'a>,
+    group: &'w TargetGroup,
+    ports: Vec<u16>,
+    wanted: BTreeMap<Target, Want<'a>>,
+    unfit: Vec<Rc<Member<'a>>>,
+}
+
+impl<'a> Wanting<'_, 'a> {
+    fn add(&mut self, member: &Rc<Member<'a>>) {
+        let id = match target_id(self.group, member) {
+            Ok(id) => id,
+            Err(why) => return self.refuse(member, &why),
+        };
+        let at = |port: &u16| Target {
+            id: id.clone(),
+            port: *port,
+        };
+        let targets: Vec<_> = self.ports.iter().map(at).collect();
+        let placed = zones::place(self.cx, self.entry, self.group, member, &id);
+        let (key, unknowns) = (&self.entry.key, &mut self.binding.findings.unknowns);
+        let zones = format_args!("the zones of target group {}", key.name());
+        let placing = match placed {
+            Err(Unplaced::Stranger(why)) => return self.refuse(member, &why),
+            Err(Unplaced::MaybeStranger(fault)) => {
+                unknowns.fail(Unknown::Targets(key.clone()), zones, &fault);
+                return self.unfit.push(member.clone());
+            }
+            _ if targets
+                .iter()
+                .all(|target| self.wanted.contains_key(target)) =>
+            {
+                return;
+            }
+            Ok(placing) => Some(placing),
+            Err(Unplaced::ZoneUnreadable(fault)) => {
+                unknowns.fail(Unknown::Resource(self.entry.resource()), zones, &fault);
+                None
+            }
+            // Someone has registered it, so nothing is amiss.
+            Err(Unplaced::ZoneUnknown | Unplaced::Refused(_)) if self.are_registered(&targets) => {
+                None
+            }
+            Err(Unplaced::ZoneUnknown) => {
+                let message = zones::zone_unknown(key);
+                self.binding
+                    .report()
+                    .problem_of(Reason::ZoneUnknown, &id, message);
+                None
+            }
+            Err(Unplaced::Refused(why)) => {
+                self.report_refusal(&id, &why);
+                None
+            }
+        };
+        let is_enabled = placing
+            .as_ref()
+            .is_none_or(|placing| self.report_zone(placing));
+        let want = Want {
+            member: member.clone(),
+            placing,
+            is_reachable: is_enabled && self.group.balancer.is_some(),
+        };
+        self.wanted
+            .extend(targets.into_iter().map(|target| (target, want.clone())));
+    }
+
+    fn refuse(&mut self, member: &Rc<Member<'a>>, why: &str) {
+        self.unfit.push(member.clone());
+        self.report_refusal(member.id(), why);
+    }
+
+    fn report_refusal(&self, subject: impl std::fmt::Display, why: &str) {
+        let message = format!("cannot join target group {}: {why}", self.entry.key.name());
+        self.binding
+            .report()
+            .problem_of(Reason::TargetRefused, subject, message);
+    }
+
+    fn are_registered(&self, targets: &[Target]) -> bool {
+        live_targets(self.cx, &self.entry.key, &self.entry.scope).is_ok_and(|live| {
+            let mut found = targets.iter().map(|target| live.get(target));
+            found.all(|found| found.is_some_and(|found| found.health != Health::Draining))
+        })
+    }
+
+    /// Reports the state of the member's zone, and returns whether the load balancer reaches it.
+    fn report_zone(&self, placing: &Placing) -> bool {
+        let Some(zone) = &placing.own else {
+            return true;
+        };
+        let name = self.entry.key.name();
+        let is_enabled = placing.zone.as_deref() == Some(ALL_ZONES)
+            || (self.entry.balancer).is_none_or(|balancer| balancer.zones.contains_key(zone));
+        let mut report = self.binding.report();
+        let zones = report.zones.entry(name.into()).or_default();
+        if is_enabled {
+            zones.entry(zone.clone()).or_insert(ZoneState::Active);
+        } else {
+            zones.insert(zone.clone(), ZoneState::NotEnabled);
+            let message = format!(
+                "has members of target group {name}, but its load balancer is not enabled there; \
+                 add a subnet in that zone, or move them"
+            );
+            report.problem_of(Reason::ZoneNotEnabled, zone, message);
+        }
+        is_enabled
+    }
+}

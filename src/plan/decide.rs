@@ -1,0 +1,108 @@
+//! Runs each output's planner over the resolved bindings, and gathers the plan.
+
+use std::collections::BTreeSet;
+
+use super::input::TagCheck;
+use super::outcome::{BindingPlan, Plan};
+use super::resolve::Resolved;
+use super::{access, directives};
+use crate::context::{Context, Stance};
+use crate::outputs::hooks::{self, OtherOutputs};
+use crate::outputs::{AnyStep, Neighbours, Party, ResolvedBinding, rules, targets};
+use crate::sources;
+use crate::state::Footprint;
+
+pub fn decide<'a>(
+    cx: &'a Context<'a>,
+    resolved: &'a [Resolved<'a>],
+    neighbours: &Neighbours<'_>,
+    tag_check: TagCheck,
+) -> Plan {
+    let everyone = resolved
+        .iter()
+        .map(|Resolved { binding, wants }| Party { binding, wants });
+    let everyone: Vec<_> = everyone.collect();
+    let active: Vec<_> = everyone
+        .iter()
+        .copied()
+        .filter(|party| !party.is_bystander)
+        .collect();
+    let for_targets = active.iter().map(|party| Party {
+        binding: party.binding,
+        wants: &party.wants.targets,
+    });
+
+    let (targets, lingering) = targets::plan(cx, &for_targets.collect::<Vec<_>>());
+    let rules = rules::plan(cx, &everyone, &lingering, neighbours);
+    let others = OtherOutputs {
+        targets: &targets,
+        lingering: &lingering,
+        rules: &rules,
+    };
+    let hooks = hooks::plan(cx, &active, others, neighbours);
+
+    let mut plan = Plan {
+        targets,
+        rules,
+        hooks,
+        bindings: [].into(),
+        reports: [].into(),
+        spent: Vec::new(),
+    };
+    for party in active {
+        access::check(cx, &party, tag_check, &mut plan);
+        let binding_plan = binding_plan(cx, &party);
+        plan.spent
+            .extend(directives::spent_on_instances(cx, &party).cloned());
+        plan.bindings.insert(party.name.clone(), binding_plan);
+        plan.reports
+            .insert(party.name.clone(), std::mem::take(&mut party.report()));
+    }
+    plan
+}
+
+fn binding_plan<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) -> BindingPlan {
+    let stored = binding.stored;
+    let mut memory = std::mem::take(&mut *binding.memory());
+    memory.scaling_groups = sources::scaling_groups_of(cx, &binding.members);
+    memory.answers.clone_from(&binding.findings.answers);
+    let mut watches: BTreeSet<_> = std::mem::take(&mut binding.report().watches);
+    watches.extend(binding.members.iter().flat_map(|member| member.watches()));
+    // What could not be read may be as it was.
+    if binding.unknowns().some_failed() {
+        watches.extend(stored.footprint.watches.iter().cloned());
+        for (name, sightings) in &stored.memory.answers {
+            memory
+                .answers
+                .entry(name.clone())
+                .or_insert_with(|| sightings.clone());
+        }
+    }
+    BindingPlan {
+        memory,
+        footprint: Footprint {
+            watches,
+            ..binding.footprint.clone()
+        },
+        named: binding.named.clone(),
+        stance: binding.stance,
+        poll: binding.findings.poll,
+    }
+}
+
+/// Gives each observed binding the report that it has in a plan that enforces it.
+pub fn report_as_observed(plan: &mut Plan, mut enforced: Plan) {
+    let observed = plan
+        .bindings
+        .iter()
+        .filter(|(_, binding)| binding.stance == Stance::Observe);
+    for (name, _) in observed {
+        let mut report = enforced.reports.remove(name).unwrap_or_default();
+        report
+            .notes
+            .push("it is only observed, so nothing is written".into());
+        let steps = enforced.steps().filter(|step| step.bindings.contains(name));
+        report.due = steps.filter_map(AnyStep::change).collect();
+        plan.reports.insert(name.clone(), report);
+    }
+}

@@ -1,0 +1,94 @@
+//! The thing that `explain` is asked about, under all the names that it goes by.
+
+use std::net::IpAddr;
+
+use crate::binding::{Binding, Criteria, Field};
+use crate::context::Context;
+use crate::ids::{MemberId, Scope, Target, is_id};
+use crate::snapshot::{Instance, Selectable};
+use crate::sources::Member;
+
+pub struct Asked<'a> {
+    /// An id, or an address in its canonical spelling.
+    pub text: String,
+    address: Option<IpAddr>,
+    /// The instance that it is, or that has that address.
+    pub instance: Option<(&'a Scope, &'a Instance)>,
+}
+
+impl<'a> Asked<'a> {
+    pub fn find(cx: &Context<'a>, document: &'a Binding, text: &str) -> Self {
+        let address = text.parse::<IpAddr>().ok();
+        let text = address.map_or_else(|| text.to_owned(), |address| address.to_string());
+        let field = address
+            .map(|_| Field::Address)
+            .or(is_id("i", &text).then_some(Field::Id));
+        let criteria = field.map(|field| Criteria::one(field, [&text]));
+        Self {
+            instance: criteria.and_then(|criteria| find_instance(cx, document, &criteria)),
+            text,
+            address,
+        }
+    }
+
+    /// The instance, if it is where this scope looks.
+    pub fn instance_in(&self, cx: &Context<'_>, scope: &Scope) -> Option<&'a Instance> {
+        let (own, instance) = self.instance?;
+        (cx.settings.place(own) == cx.settings.place(scope)).then_some(instance)
+    }
+
+    pub fn goes_by(&self, id: &MemberId) -> bool {
+        let is_the_instances = |(_, instance): (_, &Instance)| match id {
+            MemberId::Instance(own) => *own == instance.id,
+            MemberId::Interface(own) => instance.interfaces.iter().any(|found| found.id == *own),
+            MemberId::Dns(_, address) | MemberId::Address(address) => {
+                instance.has_address(*address)
+            }
+        };
+        id.to_string() == self.text || self.instance.is_some_and(is_the_instances)
+    }
+
+    pub fn is(&self, member: &Member<'_>) -> bool {
+        self.goes_by(member.id())
+            || self
+                .address
+                .is_some_and(|own| member.addresses.contains(own))
+    }
+
+    /// Whether a message has one of its ids or addresses as a word, with or without a port.
+    pub fn is_named_in(&self, message: &str) -> bool {
+        let mut names = vec![self.text.clone()];
+        if let Some((_, instance)) = self.instance {
+            let values = [Field::Id, Field::Address].map(|field| instance.values(&field));
+            names.extend(values.into_iter().flatten().map(|name| name.to_string()));
+        }
+        message
+            .split([' ', ','])
+            .map(|word| word.trim_end_matches(':'))
+            .any(|word| {
+                let without_port = word.parse::<Target>().map(|target| target.id.to_string());
+                names
+                    .iter()
+                    .any(|name| name == word || without_port.as_ref() == Ok(name))
+            })
+    }
+}
+
+fn find_instance<'a>(
+    cx: &Context<'a>,
+    document: &'a Binding,
+    criteria: &Criteria,
+) -> Option<(&'a Scope, &'a Instance)> {
+    static HOME: Scope = Scope::HOME;
+    let scopes = document
+        .members()
+        .iter()
+        .map(|selector| &selector.scope)
+        .chain([&HOME]);
+    // Every place is asked before the first answer is taken, so that they share a round trip.
+    let found = scopes.filter_map(|scope| {
+        let id = cx.view.instances_matching(scope, criteria).ok()?.first()?;
+        Some((scope, cx.view.instance(scope, id).ok()?.as_ref()?))
+    });
+    found.collect::<Vec<_>>().into_iter().next()
+}

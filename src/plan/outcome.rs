@@ -1,0 +1,71 @@
+//! A plan: the steps of every output, and what to store and tell about each binding.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::context::Stance;
+use crate::ids::{Name, Resource};
+use crate::outputs::hooks::HooksPlan;
+use crate::outputs::rules::RulesPlan;
+use crate::outputs::targets::TargetsPlan;
+use crate::outputs::{AnyStep, Reports};
+use crate::state::{Directive, Footprint, Ledgers, Memory};
+
+pub struct Plan {
+    pub targets: TargetsPlan,
+    pub rules: RulesPlan,
+    pub hooks: HooksPlan,
+    pub bindings: BTreeMap<Name, BindingPlan>,
+    pub(super) reports: Reports,
+    /// Directives that have done their job.
+    pub(super) spent: Vec<Directive>,
+}
+
+pub struct BindingPlan {
+    pub memory: Memory,
+    pub footprint: Footprint,
+    /// The resources that its document calls for now.
+    pub(super) named: BTreeSet<Resource>,
+    pub(super) stance: Stance,
+    /// When to look again even if nothing is awaited.
+    pub(super) poll: Option<Duration>,
+}
+
+impl Plan {
+    pub fn steps(&self) -> impl Iterator<Item = &AnyStep> {
+        let targets = self.targets.groups.values().flat_map(|group| &group.steps);
+        let rules = self.rules.groups.values().flat_map(|group| &group.steps);
+        (targets.map(|step| step as &AnyStep))
+            .chain(rules.map(|step| step as &AnyStep))
+            .chain(self.hooks.steps.iter().map(|step| step as &AnyStep))
+    }
+
+    pub(super) fn steps_mut(&mut self) -> impl Iterator<Item = &mut AnyStep> {
+        let targets = self
+            .targets
+            .groups
+            .values_mut()
+            .flat_map(|group| &mut group.steps);
+        let rules = self
+            .rules
+            .groups
+            .values_mut()
+            .flat_map(|group| &mut group.steps);
+        (targets.map(|step| step as &mut AnyStep))
+            .chain(rules.map(|step| step as &mut AnyStep))
+            .chain(self.hooks.steps.iter_mut().map(|step| step as &mut AnyStep))
+    }
+
+    /// The ledger of every resource in the plan.
+    pub fn ledgers(&self) -> Ledgers {
+        let (groups, rules) = (self.targets.groups.iter(), self.rules.groups.iter());
+        Ledgers {
+            groups: groups
+                .map(|(key, group)| (key.clone(), group.ledger.clone()))
+                .collect(),
+            rules: rules
+                .map(|(id, group)| (id.clone(), group.ledger.clone()))
+                .collect(),
+        }
+    }
+}

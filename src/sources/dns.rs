@@ -1,0 +1,122 @@
+//! `dns`: the addresses that a name stands for.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::member::{Addresses, Exclusion, Member, Whereabouts};
+use super::query::{Query, Search};
+use crate::binding::{DnsSelector, Source};
+use crate::fault::{Fault, FaultKind, Lookup};
+use crate::ids::{Family, MemberId, Scope};
+use crate::snapshot::Question;
+use crate::state::Sightings;
+
+pub fn select(search: &mut Search<'_, '_>, dns: &DnsSelector) {
+    let query = search.query;
+    let mut addresses = BTreeSet::new();
+    for (family, answer) in answers(query, dns, query.families) {
+        match answer {
+            Ok(answer) => addresses.extend(answer),
+            Err(fault) => search.fail(Some(family), &fault),
+        }
+    }
+    if !dns.keep_for.is_zero() {
+        let mut sightings = still_kept(query, dns);
+        sightings.extend(addresses.iter().map(|address| (*address, query.cx.now)));
+        addresses.extend(sightings.keys());
+        let remembered = search.findings.answers.entry(dns.name.clone());
+        remembered.or_default().extend(sightings);
+    }
+    let poll = &mut search.findings.poll;
+    *poll = Some(poll.map_or(dns.every, |other| other.min(dns.every)));
+    search
+        .members
+        .extend(addresses.into_iter().map(|address| Member {
+            addresses: Addresses::only(address),
+            ..Member::new(MemberId::Dns(dns.name.clone(), address), search.selector)
+        }));
+}
+
+/// Each family succeeds or fails alone. An empty answer is good only while another family has an
+/// address, because a name with no address at all is more likely broken than meant.
+fn answers<'a>(
+    query: Query<'_, 'a>,
+    dns: &DnsSelector,
+    families: &[Family],
+) -> Vec<(Family, Lookup<&'a [IpAddr]>)> {
+    let ask = |family: &Family| (*family, answer(query, dns, *family));
+    let mut answers: Vec<_> = families.iter().map(ask).collect();
+    let mut good = answers
+        .iter()
+        .filter_map(|(_, answer)| answer.as_ref().ok());
+    if good.all(|addresses| addresses.is_empty()) {
+        let message = "the answer has no usable address; correct the name or its records";
+        let other_failure = answers.iter().find_map(|(_, answer)| answer.clone().err());
+        let fault = other_failure.unwrap_or_else(|| Fault::new(FaultKind::Unusable, message));
+        for (_, answer) in answers.iter_mut().filter(|(_, answer)| answer.is_ok()) {
+            *answer = Err(fault.clone());
+        }
+    }
+    answers
+}
+
+fn answer<'a>(query: Query<'_, 'a>, dns: &DnsSelector, family: Family) -> Lookup<&'a [IpAddr]> {
+    let question = Question {
+        name: dns.name.clone(),
+        family,
+        nameserver: dns.nameserver,
+    };
+    let answer = query.cx.view.answer(&Scope::HOME, &question);
+    let answer = answer.map_err(Fault::clone)?;
+    match answer.iter().find(|address| !is_within(dns, **address)) {
+        Some(stray) => Err(Fault::new(
+            FaultKind::Unusable,
+            format!("the answer {stray} is outside `within`; correct the record or `within`"),
+        )),
+        None => Ok(answer),
+    }
+}
+
+fn is_within(dns: &DnsSelector, address: IpAddr) -> bool {
+    dns.within.is_empty() || dns.within.iter().any(|block| block.contains(address))
+}
+
+/// The addresses of earlier answers whose `keepFor` has not run out.
+fn still_kept(query: Query<'_, '_>, dns: &DnsSelector) -> Sightings {
+    let mut sightings = query
+        .memory
+        .answers
+        .get(&dns.name)
+        .cloned()
+        .unwrap_or_default();
+    sightings
+        .retain(|address, seen| query.cx.now < *seen + dns.keep_for && is_within(dns, *address));
+    sightings
+}
+
+/// An address is gone once every selector of its name has a good answer without it. If the name
+/// was edited out, nothing says that the address is dead, and the brake decides.
+pub fn whereabouts<'a>(query: Query<'_, 'a>, name: &str, address: IpAddr) -> Whereabouts<'a> {
+    let own = Family::of(address);
+    let families: BTreeSet<_> = query.families.iter().copied().chain([own]).collect();
+    let families = Vec::from_iter(families);
+    let has_dropped_it = |dns: &DnsSelector| {
+        let lacks_it = |(family, answer): (Family, Lookup<&[IpAddr]>)| {
+            family == own && answer.is_ok_and(|answer| !answer.contains(&address))
+        };
+        answers(query, dns, &families).into_iter().any(lacks_it)
+            && !still_kept(query, dns).contains_key(&address)
+    };
+    let verdicts = query
+        .selectors()
+        .into_iter()
+        .filter_map(|selector| match &selector.source {
+            Source::Dns(dns) if *dns.name == *name => Some(has_dropped_it(dns)),
+            _ => None,
+        });
+    if verdicts.min() == Some(true) {
+        Whereabouts::Gone(Exclusion::DroppedFromAnswer)
+    } else {
+        Whereabouts::NotKnownGone
+    }
+}

@@ -1,0 +1,90 @@
+//! Where members come from: one module for each kind of selector.
+//!
+//! A source answers four questions, and each has its `match` here: whom a selector finds, what
+//! has become of a former member, whether an event could concern a selector, and why it does not
+//! find some instance. Sources only read the view, and know nothing of targets or rules.
+
+mod addresses;
+mod dns;
+mod ec2;
+mod instances;
+mod interfaces;
+mod member;
+mod query;
+mod scaling;
+
+use std::net::IpAddr;
+
+pub use ec2::{known_lifecycle, lifecycle, network};
+pub use member::{Member, Network, Standing, Whereabouts};
+use query::Search;
+pub use query::{Findings, Query};
+pub use scaling::{ask_for_remembered_groups, scaling_groups_of};
+
+use crate::binding::{Selector, Source};
+use crate::ids::MemberId;
+use crate::snapshot::{Instance, View};
+use crate::state::Origin;
+use crate::trigger::Things;
+
+/// The members that the selector matches, wanted or not. If a look-up fails, these are the ones
+/// that could still be read, and the failure is in the findings.
+pub fn select<'a>(
+    query: Query<'_, 'a>,
+    selector: &'a Selector,
+    findings: &mut Findings<'a>,
+) -> Vec<Member<'a>> {
+    let mut search = Search {
+        query,
+        selector,
+        findings,
+        members: Vec::new(),
+    };
+    match &selector.source {
+        Source::ScalingGroup(name) => scaling::select(&mut search, name),
+        Source::Instances(criteria) => instances::select(&mut search, criteria),
+        Source::Interfaces(criteria) => interfaces::select(&mut search, criteria),
+        Source::Dns(dns) => dns::select(&mut search, dns),
+        Source::Addresses(listed) => addresses::select(&mut search, listed),
+    }
+    search.members
+}
+
+/// Looks for a former member where it was recorded. With an address, it is also gone if it no
+/// longer has that one.
+pub fn whereabouts<'a>(
+    query: Query<'_, 'a>,
+    origin: &Origin,
+    address: Option<IpAddr>,
+) -> Whereabouts<'a> {
+    match &origin.member {
+        MemberId::Instance(id) => instances::whereabouts(query, &origin.scope, id, address),
+        MemberId::Interface(id) => interfaces::whereabouts(query, &origin.scope, id, address),
+        MemberId::Dns(name, address) => dns::whereabouts(query, name, *address),
+        MemberId::Address(_) => Whereabouts::NotKnownGone,
+    }
+}
+
+/// Whether the event is about something that the selector may find.
+pub fn may_concern(selector: &Selector, things: &Things, view: &View<'_>) -> bool {
+    match &selector.source {
+        Source::ScalingGroup(name) => scaling::may_concern(selector, name, things, view),
+        Source::Instances(_) => instances::may_find_any(selector, things, view),
+        Source::Interfaces(criteria) => interfaces::may_concern(selector, criteria, things, view),
+        Source::Dns(_) | Source::Addresses(_) => false,
+    }
+}
+
+/// For `explain`. The instance is the one asked about, if it is where the selector looks.
+pub fn why_not(selector: &Selector, instance: Option<&Instance>) -> String {
+    match (&selector.source, instance) {
+        (Source::ScalingGroup(_), Some(instance)) => scaling::why_not(instance),
+        (Source::Instances(criteria), Some(instance)) => instances::why_not(criteria, instance),
+        (Source::ScalingGroup(_) | Source::Instances(_), None) => {
+            "there is no such instance in that account and Region".into()
+        }
+        (Source::Interfaces(_), _) => "it is none of the interfaces that match".into(),
+        (Source::Dns(_), _) => "it is not in the answer".into(),
+        (Source::Addresses(_), _) => "it is not listed".into(),
+    }
+}

@@ -1,0 +1,66 @@
+//! What a source is asked, and what it answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::member::Member;
+use crate::binding::{Binding, Selector};
+use crate::context::{Context, Purpose, Unknown, Unknowns};
+use crate::fault::Fault;
+use crate::ids::Family;
+use crate::state::{Memory, Sightings};
+
+/// Who asks a source, and what for.
+#[derive(Clone, Copy)]
+pub struct Query<'q, 'a> {
+    pub cx: &'q Context<'a>,
+    /// None once the binding is deleted.
+    pub document: Option<&'a Binding>,
+    pub memory: &'a Memory,
+    pub purpose: Purpose,
+    /// The address families that the members can be used in.
+    pub families: &'q [Family],
+}
+
+/// What a binding's selectors leave behind, besides members.
+#[derive(Default)]
+pub struct Findings<'a> {
+    pub unknowns: Unknowns<'a>,
+    /// When to look again, for sources whose changes no event announces.
+    pub poll: Option<Duration>,
+    /// To remember for `keepFor`, by DNS name.
+    pub answers: BTreeMap<Arc<str>, Sightings>,
+}
+
+/// One selector's look-up, while it is under way.
+pub struct Search<'q, 'a> {
+    pub query: Query<'q, 'a>,
+    pub selector: &'a Selector,
+    pub findings: &'q mut Findings<'a>,
+    pub members: Vec<Member<'a>>,
+}
+
+impl<'a> Query<'_, 'a> {
+    /// The document's selectors that serve this purpose.
+    pub fn selectors(&self) -> Vec<&'a Selector> {
+        let document = self.document.into_iter();
+        match self.purpose {
+            Purpose::Member => document.flat_map(Binding::members).collect(),
+            Purpose::Peer => document.flat_map(Binding::peer_selectors).collect(),
+        }
+    }
+}
+
+impl Search<'_, '_> {
+    /// Returns the fact, or notes that the selector may have members that it did not find.
+    pub fn read<T>(&mut self, fact: Result<T, &Fault>) -> Option<T> {
+        fact.map_err(|fault| self.fail(None, fault)).ok()
+    }
+
+    /// With a family, the failure hides only that family's addresses.
+    pub fn fail(&mut self, family: Option<Family>, fault: &Fault) {
+        let hides = Unknown::Selector(self.selector, self.query.purpose, family);
+        self.findings.unknowns.fail(hides, self.selector, fault);
+    }
+}
