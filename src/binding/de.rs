@@ -1,7 +1,8 @@
 //! Reads a tree into the document's types, taking people's spellings: one value for a list of one,
 //! numbers and booleans with or without quotes, and keywords in any case.
 //!
-//! `serde-saphyr` takes none of those, and its errors have no path.
+//! Of those, `serde-saphyr` takes only `Yes` for a boolean and a bare number for a string. Its
+//! errors have a line but no path.
 
 use std::fmt::Display;
 

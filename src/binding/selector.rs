@@ -103,15 +103,24 @@ impl Source {
 
 impl Selector {
     /// What to store for this selector. It changes only with whom the selector finds.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the planner does not call it yet")
+    )]
     pub fn id(&self) -> u32 {
         self.id
     }
 
     /// Whether a stored number stands for this selector, whichever release stored it.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the planner does not call it yet")
+    )]
     pub fn is_known_by(&self, stored: u32) -> bool {
         stored == self.id || stored == self.first_release_id
     }
 
+    /// The checksum that the first release stores, and the only one that it recognises.
     pub fn digest(&self) -> u32 {
         self.first_release_id
     }

@@ -1,6 +1,7 @@
 //! A document as a tree that keeps every scalar's text and place.
 //!
-//! The text is kept because a tag value of `1.10` or `007` must not be read as a number.
+//! The text is kept because a tag value of `1.10` or `007` must not be read as a number. Asked for
+//! a value of any shape, `serde-saphyr` gives `1.1` for `1.10` and `false` for `no`.
 
 use std::rc::Rc;
 
@@ -84,7 +85,7 @@ impl Node {
         span
     }
 
-    /// The document as JSON, in which a scalar is a number or a boolean only if that keeps its text.
+    /// The document as JSON. A scalar is a number or a boolean only if that keeps its text.
     pub fn to_json(&self) -> serde_json::Value {
         match &*self.value {
             Value::Null => serde_json::Value::Null,
