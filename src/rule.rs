@@ -22,7 +22,8 @@ pub enum Direction {
     Egress,
 }
 
-/// A protocol and its ports. For ICMP, `from` is the type and `to` the code. -1 is "any", as in EC2.
+/// A protocol and its ports. For ICMP, `from` is the type and `to` the code.
+/// -1 is "any", as in EC2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Traffic {
     pub protocol: Protocol,
@@ -85,8 +86,18 @@ impl FromStr for Protocol {
             .find(|(_, name)| name.eq_ignore_ascii_case(text))
             .map(|(protocol, _)| *protocol);
         named
-            .or_else(|| text.parse().ok().filter(|number| (-1..=255).contains(number)).map(Self))
-            .ok_or_else(|| format!("`{text}` is not a protocol; use tcp, udp, icmp, icmpv6, all or a number up to 255"))
+            .or_else(|| {
+                text.parse()
+                    .ok()
+                    .filter(|number| (-1..=255).contains(number))
+                    .map(Self)
+            })
+            .ok_or_else(|| {
+                format!(
+                    "`{text}` is not a protocol; use tcp, udp, icmp, icmpv6, all \
+                     or a number up to 255"
+                )
+            })
     }
 }
 
@@ -100,7 +111,7 @@ impl Display for Protocol {
 }
 
 impl Traffic {
-    /// EC2 ignores the ports of any protocol but TCP, UDP and ICMP, so they are no part of the identity.
+    /// EC2 ignores ports outside TCP, UDP and ICMP, so there they are no part of the identity.
     pub fn new(protocol: Protocol, from: i32, to: i32) -> Self {
         let (from, to) = if protocol.has_ports() || protocol.is_icmp() {
             (from, to)
@@ -155,7 +166,8 @@ impl FromStr for PortRange {
                 "the range `{text}` runs backwards; put the lower port first"
             )),
             _ => Err(format!(
-                "`{text}` is not a port up to 65535 or a range such as 7000-8000; write several as [80, 443]"
+                "`{text}` is not a port up to 65535 or a range such as 7000-8000; \
+                 write several as [80, 443]"
             )),
         }
     }
@@ -313,20 +325,24 @@ mod tests {
     use super::*;
 
     proptest! {
-        /// Rules are stored as their text, so a rule that read back differently would lose its claim.
+        /// Rules are stored as their text, so one that read back differently would lose its claim.
         #[test]
         fn a_rule_reads_back_from_its_text(
             protocol in prop_oneof![Just(1), Just(6), Just(17), Just(58), -1i16..=255],
-            from in -1i32..256, span in -1i32..256, address: IpAddr, length in 0u8..=32, ingress: bool,
+            from in -1i32..256, span in -1i32..256,
+            address: IpAddr, length in 0u8..=32, ingress: bool,
         ) {
             let protocol = Protocol(protocol);
             let traffic = match from {
-                _ if protocol.has_ports() => Traffic::new(protocol, from.max(0), from.max(0) + span.max(0)),
+                _ if protocol.has_ports() => {
+                    Traffic::new(protocol, from.max(0), from.max(0) + span.max(0))
+                }
                 -1 => Traffic::new(protocol, -1, -1),
                 _ => Traffic::new(protocol, from, span),
             };
             let direction = if ingress { Direction::Ingress } else { Direction::Egress };
-            let rule = Rule { direction, traffic, peer: format!("{address}/{length}").parse().unwrap() };
+            let peer = format!("{address}/{length}").parse().unwrap();
+            let rule = Rule { direction, traffic, peer };
             prop_assert_eq!(rule.to_string().parse::<Rule>(), Ok(rule));
         }
     }

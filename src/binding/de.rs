@@ -83,7 +83,9 @@ macro_rules! whole_numbers {
     ($($method:ident $visit:ident $kind:ty),*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             let text = self.text()?.trim();
-            let refusal = || Error::new(format!("`{text}` is not a whole number in the range that this key takes"));
+            let refusal = || Error::new(format!(
+                "`{text}` is not a whole number in the range that this key takes"
+            ));
             visitor.$visit(text.parse::<$kind>().map_err(|_| refusal())?)
         }
     )*};
@@ -115,7 +117,11 @@ impl<'de> Deserializer<'de> for &Node {
         )
     }
 
-    whole_numbers!(deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32, deserialize_i32 visit_i32 i32);
+    whole_numbers! {
+        deserialize_u16 visit_u16 u16,
+        deserialize_u32 visit_u32 u32,
+        deserialize_i32 visit_i32 i32
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         if matches!(*self.value, Value::Null) {
@@ -172,7 +178,8 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i64 u8 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 i64 u8 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
+        identifier ignored_any
     }
 }
 

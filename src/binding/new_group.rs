@@ -311,11 +311,12 @@ fn check_tag(key: &str, value: &str) -> Result<(), Error> {
             && value.chars().count() <= 256
             && key.chars().chain(value.chars()).all(allowed),
         key,
-        "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces and _.:/=+-@",
+        "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces \
+         and _.:/=+-@",
     )
 }
 
-/// AWS reads attributes back as `true` and `30`, so any other spelling would be rewritten at every sweep.
+/// AWS reads attributes back as `true` and `30`, so every sweep would rewrite any other spelling.
 pub(super) fn normalise_attributes(attributes: &mut Tags) {
     for (key, value) in attributes {
         if let Some(flag) = super::de::boolean(value).filter(|_| key.ends_with("enabled")) {

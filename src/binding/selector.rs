@@ -91,7 +91,7 @@ impl Source {
         matches!(self, Self::Dns(_) | Self::Addresses(_))
     }
 
-    /// Whether an instance's listing can show that it selects that instance, or one of its interfaces.
+    /// Whether an instance's listing can show that it selects that instance or its interfaces.
     pub fn shows_on_instances(&self) -> bool {
         match self {
             Self::ScalingGroup(_) | Self::Instances(_) => true,
@@ -301,8 +301,8 @@ impl Selector {
             (None, None, None, None, Some(entries)) => Source::Addresses(addresses(entries)?),
             _ => {
                 return Err(Error::new(
-                    "a selector is exactly one of autoScalingGroup, instances, interfaces, dns and addresses, \
-                     with a value; start each with its own `-`",
+                    "a selector is exactly one of autoScalingGroup, instances, interfaces, dns and \
+                     addresses, with a value; start each with its own `-`",
                 ));
             }
         };

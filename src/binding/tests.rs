@@ -22,17 +22,21 @@ fn tag_values(binding: &Binding) -> Vec<String> {
 
 #[test]
 fn peoples_spellings_give_the_same_binding() {
-    let clean = "name: web\nmembers: [{dns: db.test, every: 60s}]\ntargetGroups: [{use: web, ports: [80], openPorts: true}]\n\
-                 ingress: [{protocol: tcp, ports: [443], from: [10.0.1.0/24, 10.0.2.7/32, 'fd00::/32']}]\nmode: observe\n";
+    let clean = "name: web\nmembers: [{dns: db.test, every: 60s}]\n\
+                 targetGroups: [{use: web, ports: [80], openPorts: true}]\n\
+                 ingress: [{protocol: tcp, ports: [443], \
+                 from: [10.0.1.0/24, 10.0.2.7/32, 'fd00::/32']}]\nmode: observe\n";
     let typed = "\u{feff}# a comment\r\n---\r\nname: web\r\nmembers: {dns: DB.test., every: 1m}\r\n\
                  targetGroups: {use: web, ports: '80', openPorts: Yes}\r\n\
-                 ingress:\r\n  protocol: 6\r\n  ports: 443-443\r\n  from: [10.0.1.9/24, 10.0.2.7, 'FD00:0::/32']\r\nmode: Observe\r\n---\r\n";
+                 ingress:\r\n  protocol: 6\r\n  ports: 443-443\r\n  \
+                 from: [10.0.1.9/24, 10.0.2.7, 'FD00:0::/32']\r\nmode: Observe\r\n---\r\n";
     assert_eq!(binding(typed), binding(clean));
 }
 
 #[test]
 fn a_tag_value_keeps_the_text_that_was_typed() {
-    let text = "{name: web, targetGroups: {use: web}, members: {instances: {tags: {a: 1.10, b: 007, c: no, d: 1e3, e: 'null'}}}}";
+    let text = "{name: web, targetGroups: {use: web}, \
+                members: {instances: {tags: {a: 1.10, b: 007, c: no, d: 1e3, e: 'null'}}}}";
     assert_eq!(
         tag_values(&binding(text)),
         ["1.10", "007", "no", "1e3", "null"]
@@ -44,8 +48,9 @@ fn a_tag_value_keeps_the_text_that_was_typed() {
 #[test]
 fn json_with_tabs_and_surrogate_pairs_is_read() {
     let text = "{\n\t\"name\":\t\"web\",\n\t\"targetGroups\": {\"use\": \"web\"},\n\
-                \t\"members\": {\"instances\": {\"tags\": {\"a\": \"\\ud83d\\ude00 \\\\ud83d\\ude00\"}}}\n}";
-    // The second pair has its first backslash escaped, which leaves a lone surrogate: not text at all.
+                \t\"members\": {\"instances\": {\"tags\": \
+                {\"a\": \"\\ud83d\\ude00 \\\\ud83d\\ude00\"}}}\n}";
+    // The second pair's first backslash is escaped, which leaves a lone surrogate: not text.
     assert!(read_stored("web", text).is_err());
     assert_eq!(
         tag_values(&binding(&text.replace(" \\\\ud83d\\ude00", " \\\\ud83d"))),
@@ -66,8 +71,10 @@ fn each_document_is_stored_with_its_own_lines_and_comments() {
 
 #[test]
 fn anchors_and_merge_keys_work_and_a_written_key_wins() {
-    let merged = "name: web\nsecurityGroups: sg-1\ningress:\n- &base {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n- {<<: *base, ports: 81}";
-    let written = "name: web\nsecurityGroups: sg-1\ningress:\n- {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n\
+    let merged = "name: web\nsecurityGroups: sg-1\ningress:\n\
+                  - &base {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n- {<<: *base, ports: 81}";
+    let written = "name: web\nsecurityGroups: sg-1\ningress:\n\
+                   - {protocol: tcp, ports: 80, from: 10.0.0.0/8}\n\
                    - {protocol: tcp, ports: 81, from: 10.0.0.0/8}";
     assert_eq!(binding(merged), binding(written));
 }
@@ -298,7 +305,10 @@ fn a_selectors_id_is_a_stored_format() {
         ),
         (
             "{interfaces: {description: x}, role: 'arn:aws:iam::123456789012:role/r'}",
-            r#"[["interfaces",[["description",["x"]]]],null,"arn:aws:iam::123456789012:role/r",0,false]"#,
+            concat!(
+                r#"[["interfaces",[["description",["x"]]]],null,"#,
+                r#""arn:aws:iam::123456789012:role/r",0,false]"#
+            ),
         ),
         (
             "{dns: a.test, nameserver: 10.0.0.2, within: 10.0.0.0/8}",
@@ -357,9 +367,12 @@ fn spelling_order_and_timing_leave_a_selectors_id_alone() {
     }
 }
 
+const FRAGMENTS: &str =
+    r#"([-:,\[\]{}"'#&*!|>% \t\r\n\\]|name|members|é|---|\.\.\.|\\u[dD]8[0-9]{2}){0,40}"#;
+
 proptest! {
     #[test]
-    fn no_text_makes_the_reader_panic(text in r#"([-:,\[\]{}"'#&*!|>% \t\r\n\\]|name|members|é|---|\.\.\.|\\u[dD]8[0-9]{2}){0,40}"#) {
+    fn no_text_makes_the_reader_panic(text in FRAGMENTS) {
         for read in read_all(&text) {
             prop_assert!(read.is_err_and(|flaw| flaw.line > 0));
         }
