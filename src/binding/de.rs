@@ -50,10 +50,10 @@ fn nearest(word: &str, known: &[&str]) -> Option<String> {
     (likeness(best) > 0.7).then(|| format!("did you mean `{best}`?"))
 }
 
-/// Leaves a value that holds selectors for `Binding::read_selectors` to fill in.
+/// Leaves selectors and peers for `Binding::read_members_and_peers` to fill in.
 ///
 /// A selector's error has a path of its own, and serde passes on only the text of an error that
-/// a conversion raises.
+/// a conversion raises. A peer's owner goes to the binding, which serde cannot reach from there.
 #[expect(clippy::unnecessary_wraps, reason = "serde calls it")]
 pub fn read_later<'de, D: Deserializer<'de>, T: Default>(_: D) -> Result<T, D::Error> {
     Ok(T::default())

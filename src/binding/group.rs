@@ -6,9 +6,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::check::{ensure, ensure_scope};
+use super::check::{each, ensure, ensure_scope};
+use super::de::read_later;
 use super::error::Error;
 use super::new_group::{NewGroup, ensure_group_name};
+use super::owners::GroupOwners;
+use super::tree::Node;
 use crate::ids::{Arn, GroupKey, Scope};
 use crate::rule::{Peer, PortRange};
 
@@ -31,6 +34,7 @@ pub struct GroupEntry {
     #[serde(default)]
     pub open_ports: bool,
     /// With `openPorts`: who may connect, where targets see the clients' own addresses.
+    #[serde(default, deserialize_with = "read_later")]
     pub clients: Option<Vec<Peer>>,
     /// The group's Region.
     region: Option<Arc<str>>,
@@ -85,6 +89,18 @@ impl GroupEntry {
                 .collect(),
             None => [default].into(),
         }
+    }
+
+    pub(super) fn read_clients(
+        &mut self,
+        entry: &Node,
+        owners: &mut GroupOwners,
+    ) -> Result<(), Error> {
+        self.clients = entry
+            .get("clients")
+            .map(|clients| each("clients", clients.as_list(), |peer| owners.read_peer(peer)))
+            .transpose()?;
+        Ok(())
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

@@ -11,6 +11,7 @@ mod events;
 mod group;
 mod json;
 mod new_group;
+mod owners;
 mod rule_entry;
 mod schema;
 mod selector;
@@ -31,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use source::{Document, Flaw, read_all, read_stored};
 pub use values::{CheckPort, Either, Seconds};
 
-use crate::ids::{Name, Scope};
+use crate::ids::{Name, Scope, SecurityGroupId};
 use crate::rule::Direction;
 
 /// Keeps target groups and security-group rules equal to a set of members.
@@ -65,6 +66,8 @@ pub struct Binding {
     pub mode: Mode,
     #[serde(default)]
     pub on_delete: OnDelete,
+    #[serde(skip)]
+    owners: owners::GroupOwners,
 }
 
 fn half() -> u32 {
@@ -119,6 +122,15 @@ impl Binding {
                 .flatten()
                 .map(|entry| (Direction::Egress, entry)),
         )
+    }
+
+    /// The account that the document writes before this group, in any rule or in `clients`.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the planner does not call it yet")
+    )]
+    pub fn owner_of(&self, group: &SecurityGroupId) -> Option<&str> {
+        self.owners.of(group)
     }
 
     pub fn opens_ports(&self) -> bool {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::check::{each, ensure, ensure_id, ensure_scope};
 use super::de::read_later;
 use super::error::Error;
+use super::owners::GroupOwners;
 use super::tree::{Node, Value};
 use super::{Either, Selector};
 use crate::ids::{Scope, SecurityGroupId};
@@ -72,12 +73,16 @@ impl RuleEntry {
             })
     }
 
-    pub(super) fn read_peers(&mut self, rule: &Node) -> Result<(), Error> {
-        let read = |peer: &Node| match *peer.value {
+    pub(super) fn read_peers(
+        &mut self,
+        rule: &Node,
+        owners: &mut GroupOwners,
+    ) -> Result<(), Error> {
+        let mut read = |peer: &Node| match *peer.value {
             Value::Map(_) => Selector::read(peer).map(Either::Long),
-            _ => Peer::deserialize(peer).map(Either::Short),
+            _ => owners.read_peer(peer).map(Either::Short),
         };
-        self.from = each("from", rule.list_under("from"), read)?;
+        self.from = each("from", rule.list_under("from"), &mut read)?;
         self.to = each("to", rule.list_under("to"), read)?;
         Ok(())
     }

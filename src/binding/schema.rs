@@ -34,7 +34,7 @@ written_as_one_word! {
     CheckPort: ["traffic-port", 8081],
     Cidr: ["10.0.0.0/16"],
     Nameserver: ["10.0.0.2:53"],
-    Peer: ["10.0.0.0/16", "sg-0abc1234", "pl-0abc1234"],
+    Peer: ["10.0.0.0/16", "sg-0abc1234", "123456789012/sg-0abc1234", "pl-0abc1234"],
     PortRange: [443, "7000-8000"],
     Protocol: ["tcp", "udp", "icmp", "icmpv6", "all"],
     Seconds: ["30s", "10m"],

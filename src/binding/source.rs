@@ -112,7 +112,7 @@ pub fn read_stored(key: &str, spec: &str) -> Result<Binding, String> {
 
 fn read_binding(root: &Node) -> Result<Binding, Error> {
     let mut binding = Binding::deserialize(root)?;
-    binding.read_selectors(root)?;
+    binding.read_members_and_peers(root)?;
     for new in binding
         .target_groups
         .iter_mut()
@@ -131,15 +131,22 @@ fn read_binding(root: &Node) -> Result<Binding, Error> {
 
 impl Binding {
     /// Fills in the values that `de::read_later` left.
-    fn read_selectors(&mut self, root: &Node) -> Result<(), Error> {
+    fn read_members_and_peers(&mut self, root: &Node) -> Result<(), Error> {
         self.members = root
             .get("members")
             .map(|members| each("members", members.as_list(), Selector::read))
             .transpose()?;
         for (key, rules) in [("ingress", &mut self.ingress), ("egress", &mut self.egress)] {
             let with_nodes = rules.iter_mut().flatten().zip(root.list_under(key));
-            each(key, with_nodes, |(rule, node)| rule.read_peers(node))?;
+            each(key, with_nodes, |(rule, node)| {
+                rule.read_peers(node, &mut self.owners)
+            })?;
         }
+        let groups = self.target_groups.iter_mut().flatten();
+        let with_nodes = groups.zip(root.list_under("targetGroups"));
+        each("targetGroups", with_nodes, |(group, node)| {
+            group.read_clients(node, &mut self.owners)
+        })?;
         Ok(())
     }
 }

@@ -2,6 +2,8 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod peers;
+
 fn binding(text: &str) -> Binding {
     read_stored("web", text).unwrap()
 }
