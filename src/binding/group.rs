@@ -30,6 +30,8 @@ pub struct GroupEntry {
     /// Also remove targets that no binding wants.
     #[serde(default)]
     pub exclusive: bool,
+    /// With fewer healthy targets than this, the binding has the problem `Unhealthy`.
+    pub min_healthy: Option<u32>,
     /// Derive the rules that let this group's load balancer in.
     #[serde(default)]
     pub open_ports: bool,

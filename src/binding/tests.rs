@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod groups;
 mod peers;
 
 fn binding(text: &str) -> Binding {
@@ -260,6 +261,14 @@ fn selector(text: &str) -> Selector {
     let rule = format!("{{protocol: all, from: [{text}]}}");
     let binding = binding(&format!("{{name: web, members: [], ingress: {rule}}}"));
     binding.selectors().next().unwrap().clone()
+}
+
+#[test]
+fn a_dns_name_may_hold_underscores() {
+    for name in ["order_api.prod.test", "_db._tcp.test"] {
+        let source = selector(&format!("{{dns: {name}}}")).source;
+        assert!(matches!(source, Source::Dns(dns) if *dns.name == *name));
+    }
 }
 
 #[test]
