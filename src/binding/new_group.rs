@@ -88,6 +88,12 @@ impl GroupProtocol {
         matches!(self, Self::Http | Self::Https)
     }
 
+    /// The longest health check timeout that AWS takes with this interval, in a group of this
+    /// protocol. Only HTTP and HTTPS groups refuse one that equals the interval.
+    fn longest_timeout(self, interval: Seconds) -> Seconds {
+        Seconds(interval.0.saturating_sub(self.is_web().into()))
+    }
+
     pub fn transports(self) -> &'static [Protocol] {
         match self {
             Self::Http | Self::Https | Self::Tcp | Self::Tls => &[Protocol::TCP],
@@ -100,9 +106,12 @@ impl GroupProtocol {
 impl HealthCheck {
     /// Adds a timeout where the interval is so short that AWS's default one could exceed it.
     pub fn with_fitting_timeout(&self) -> Self {
-        let fitting = self
-            .interval
-            .map(|interval| Seconds(interval.0.saturating_sub(1).min(5)));
+        // What fits an HTTP group fits any group.
+        let fitting = self.interval.map(|interval| {
+            GroupProtocol::Http
+                .longest_timeout(interval)
+                .min(Seconds(5))
+        });
         Self {
             timeout: self.timeout.or(fitting),
             ..self.clone()
@@ -122,6 +131,24 @@ impl HealthCheck {
 impl NewGroup {
     pub fn is_grpc(&self) -> bool {
         self.protocol_version == Some(ProtocolVersion::Grpc)
+    }
+
+    /// The health check to send to a group that has `actual` now. A timeout that is not declared
+    /// is left alone, unless AWS would refuse it with the declared interval.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "the planner does not call it yet")
+    )]
+    pub fn health_check_over(&self, actual: &HealthCheck) -> HealthCheck {
+        let declared = &self.health_check;
+        match (declared.interval, actual.timeout) {
+            (Some(interval), Some(timeout))
+                if timeout > self.protocol.longest_timeout(interval) =>
+            {
+                declared.with_fitting_timeout()
+            }
+            _ => declared.clone(),
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
@@ -223,10 +250,9 @@ impl NewGroup {
         } else {
             30
         });
-        let fits =
-            timeout.is_none_or(|timeout| timeout < interval || (timeout == interval && !web));
+        let longest = self.protocol.longest_timeout(Seconds(interval));
         ensure(
-            fits,
+            check.timeout.is_none_or(|timeout| timeout <= longest),
             "timeout",
             format!("must be shorter than the interval, {interval}s"),
         )?;
