@@ -12,6 +12,7 @@ mod group;
 mod json;
 mod new_group;
 mod owners;
+mod refusal;
 mod rule_entry;
 mod schema;
 mod selector;

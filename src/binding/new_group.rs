@@ -42,12 +42,13 @@ pub struct HealthCheck {
     /// HTTP, HTTPS or TCP.
     pub protocol: Option<GroupProtocol>,
     pub port: Option<CheckPort>,
+    /// Printable ASCII, starting with `/`.
     pub path: Option<String>,
     pub interval: Option<Seconds>,
     pub timeout: Option<Seconds>,
     pub healthy_threshold: Option<u16>,
     pub unhealthy_threshold: Option<u16>,
-    /// The healthy status codes, such as `200`, `200,204` or `200-299`.
+    /// The healthy status codes, such as `200`, `200,204` or `200-299`. GENEVE: only `200-399`.
     pub matcher: Option<String>,
 }
 
@@ -61,7 +62,10 @@ pub enum GroupProtocol {
     Udp,
     TcpUdp,
     Geneve,
+    // An existing group may have these, but `create` refuses them.
+    #[schemars(skip)]
     Quic,
+    #[schemars(skip)]
     TcpQuic,
 }
 
@@ -161,12 +165,9 @@ impl NewGroup {
             "port",
             "GENEVE uses port 6081 only",
         )?;
-        let quic = matches!(protocol, GroupProtocol::Quic | GroupProtocol::TcpQuic);
-        ensure(
-            !quic,
-            "protocol",
-            "QUIC targets need a server id, which lbsync cannot give",
-        )?;
+        if let Some(refusal) = protocol.refusal() {
+            return Err(refusal.into());
+        }
         ensure(
             self.protocol_version.is_none() || protocol.is_web(),
             "protocolVersion",

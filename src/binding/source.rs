@@ -72,6 +72,14 @@ impl Document {
         })
     }
 
+    /// Refuses what a stored document may hold only because an earlier release let it in.
+    pub fn fit_to_store(self) -> Result<Self, Flaw> {
+        self.binding
+            .check_refusals()
+            .map_err(|error| Flaw::of(&self.root, error))?;
+        Ok(self)
+    }
+
     /// A flaw that points at the binding's name.
     pub fn flaw_in_name(&self, message: String) -> Flaw {
         Flaw::of(&self.root, Error::new(message).under("name"))

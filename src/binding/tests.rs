@@ -4,6 +4,7 @@ use super::*;
 
 mod groups;
 mod peers;
+mod refusals;
 
 fn binding(text: &str) -> Binding {
     read_stored("web", text).unwrap()

@@ -21,17 +21,14 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, ToolError> {
     for path in &files {
         let text = text_of(path)?;
         for read in read_all(&text) {
-            let unique =
-                read.and_then(
-                    |document| match homes.insert(document.binding.name.clone(), path) {
-                        Some(first) => Err(document.flaw_in_name(format!(
-                            "a binding of this name is already in {}",
-                            label(first)
-                        ))),
-                        None => Ok(document),
-                    },
-                );
-            match unique {
+            let unique = read.and_then(|document| {
+                let Some(first) = homes.insert(document.binding.name.clone(), path) else {
+                    return Ok(document);
+                };
+                let message = format!("a binding of this name is already in {}", label(first));
+                Err(document.flaw_in_name(message))
+            });
+            match unique.and_then(Document::fit_to_store) {
                 Ok(document) => documents.push(document),
                 Err(flaw) => flaws.push(show(&flaw, &label(path), &text)),
             }
