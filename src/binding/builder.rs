@@ -13,13 +13,13 @@ pub const MOST_BYTES: usize = 256 * 1024;
 pub const TOO_LARGE: &str = "the document is larger than 256 KB";
 /// A CRLF is stored as one byte, so a document that fits can be twice as long in its file.
 const MOST_IN_FILE: usize = 2 * MOST_BYTES;
+/// The first release's limit, which stored documents keep. The tool has a lower one.
 const MOST_EXPANDED: usize = 4 * MOST_BYTES;
 const MOST_DEPTH: usize = 32;
 
 struct Builder<'e, 'a> {
     events: &'e mut Events<'a>,
-    /// Each anchor's node, and its share of `weight`.
-    anchors: BTreeMap<usize, (Node, usize)>,
+    anchors: BTreeMap<usize, Node>,
     start: usize,
     /// The size so far, with every alias written out.
     weight: usize,
@@ -64,10 +64,10 @@ impl<'a> Builder<'_, 'a> {
         let null = is_null(&event);
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
-                let (node, weight) = self.anchors.get(&anchor).cloned().ok_or_else(|| {
+                let node = self.anchors.get(&anchor).cloned().ok_or_else(|| {
                     Flaw::at(span, "this alias refers to itself or to another document")
                 })?;
-                self.grow(weight, span)?;
+                self.grow(node.weight, span)?;
                 return Ok(node);
             }
             Event::Scalar(text, _, anchor, _) => {
@@ -90,10 +90,10 @@ impl<'a> Builder<'_, 'a> {
             value: Rc::new(value),
             span,
             plain,
+            weight: self.weight - before,
         };
         if anchor != 0 {
-            self.anchors
-                .insert(anchor, (node.clone(), self.weight - before));
+            self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
     }

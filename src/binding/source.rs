@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use saphyr_parser::Span;
 use serde::Deserialize;
 
+use super::builder::{MOST_BYTES, TOO_LARGE};
 use super::check::each;
 use super::documents::{Documents, Parsed};
 use super::error::Error;
@@ -74,6 +75,13 @@ impl Document {
 
     /// Refuses what a stored document may hold only because an earlier release let it in.
     pub fn fit_to_store(self) -> Result<Self, Flaw> {
+        // The function holds a copy for each alias, so 18 KB of them can take half of its memory.
+        if self.root.weight > MOST_BYTES {
+            return Err(Flaw::at(
+                self.root.span,
+                format!("with its aliases written out, {TOO_LARGE}"),
+            ));
+        }
         self.binding
             .check_refusals()
             .map_err(|error| Flaw::of(&self.root, error))?;

@@ -15,6 +15,8 @@ pub struct Node {
     pub span: Span,
     /// Whether it is a scalar without quotes.
     pub plain: bool,
+    /// Its size with every alias written out: its scalars' bytes, and one for each value.
+    pub weight: usize,
 }
 
 pub enum Value {

@@ -120,3 +120,25 @@ fn a_quic_group_is_refused_whether_it_is_created_or_used() {
     }
     assert_eq!(GroupProtocol::TcpUdp.refusal(), None);
 }
+
+#[test]
+fn aliases_count_towards_the_size_of_a_file() {
+    let text = |aliases: usize| {
+        format!(
+            "name: web\ntargetGroups: {{use: web}}\nmembers: [&a {{autoScalingGroup: {}}}{}]",
+            "x".repeat(237),
+            ", *a".repeat(aliases)
+        )
+    };
+    // Each selector weighs 256 bytes.
+    assert_eq!(objection(&text(1022)), None);
+    assert_eq!(
+        objection(&text(1024)).unwrap(),
+        "line 1: with its aliases written out, the document is larger than 256 KB"
+    );
+    assert!(
+        read_stored("web", &text(4096))
+            .unwrap_err()
+            .contains("aliases expand")
+    );
+}
