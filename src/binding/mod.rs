@@ -25,6 +25,7 @@ mod values;
 
 pub use group::{GroupEntry, ZoneMode};
 pub use new_group::{GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType};
+pub use refusal::Refusal;
 pub use rule_entry::{ListedGroup, RuleEntry};
 pub use schema::schema;
 use schemars::JsonSchema;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::check::{ensure, ensure_id};
 use super::error::Error;
-use super::{CheckPort, Seconds};
+use super::{CheckPort, Refusal, Seconds};
 use crate::ids::{Family, Tags, VpcId};
 use crate::rule::Protocol;
 use crate::spelling::display_as_serialized;
@@ -165,9 +165,7 @@ impl NewGroup {
             "port",
             "GENEVE uses port 6081 only",
         )?;
-        if let Some(refusal) = protocol.refusal() {
-            return Err(refusal.into());
-        }
+        Refusal::ensure_none(protocol.refusal())?;
         ensure(
             self.protocol_version.is_none() || protocol.is_web(),
             "protocolVersion",

@@ -19,6 +19,10 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub(super) fn ensure_none(found: Option<Self>) -> Result<(), Error> {
+        found.map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
     /// The keys that lead to the setting, from its `create` or its rule.
     fn keys(self) -> &'static [&'static str] {
         match self {
@@ -96,14 +100,13 @@ impl RuleEntry {
 impl Binding {
     /// Fails at the first setting or rule that AWS would refuse.
     pub(super) fn check_refusals(&self) -> Result<(), Error> {
-        let fail = |refusal: Option<Refusal>| refusal.map(Error::from).map_or(Ok(()), Err);
         each("targetGroups", self.target_groups(), |entry| {
             let mut refusals = entry.create.iter().flat_map(|new| new.without_refused().1);
-            fail(refusals.next()).map_err(|error| error.under("create"))
+            Refusal::ensure_none(refusals.next()).map_err(|error| error.under("create"))
         })?;
         for (key, rules) in [("ingress", &self.ingress), ("egress", &self.egress)] {
             each(key, rules.iter().flatten(), |entry| {
-                fail(entry.fixed_peers().find_map(|peer| entry.refusal(peer)))
+                Refusal::ensure_none(entry.fixed_peers().find_map(|peer| entry.refusal(peer)))
             })?;
         }
         Ok(())

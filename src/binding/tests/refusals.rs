@@ -2,8 +2,7 @@
 
 use super::binding;
 use super::groups::{creating, group};
-use crate::binding::refusal::Refusal;
-use crate::binding::{GroupProtocol, read_all, read_stored};
+use crate::binding::{GroupProtocol, Refusal, read_all, read_stored};
 
 /// What the tool says of a text that is valid as a stored document.
 fn objection(text: &str) -> Option<String> {
