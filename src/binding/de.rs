@@ -1,7 +1,8 @@
 //! Reads a tree into the document's types, taking people's spellings: one value for a list of one,
 //! numbers and booleans with or without quotes, and keywords in any case.
 //!
-//! `serde-saphyr` takes none of those, and its errors have no path.
+//! Of those, `serde-saphyr` takes only `Yes` for a boolean and a bare number for a string. Its
+//! errors have a line but no path.
 
 use std::fmt::Display;
 
@@ -49,10 +50,10 @@ fn nearest(word: &str, known: &[&str]) -> Option<String> {
     (likeness(best) > 0.7).then(|| format!("did you mean `{best}`?"))
 }
 
-/// Leaves a value that holds selectors for `Binding::read_selectors` to fill in.
+/// Leaves selectors and peers for `Binding::read_members_and_peers` to fill in.
 ///
 /// A selector's error has a path of its own, and serde passes on only the text of an error that
-/// a conversion raises.
+/// a conversion raises. A peer's owner goes to the binding, which serde cannot reach from there.
 #[expect(clippy::unnecessary_wraps, reason = "serde calls it")]
 pub fn read_later<'de, D: Deserializer<'de>, T: Default>(_: D) -> Result<T, D::Error> {
     Ok(T::default())
@@ -82,7 +83,9 @@ macro_rules! whole_numbers {
     ($($method:ident $visit:ident $kind:ty),*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             let text = self.text()?.trim();
-            let refusal = || Error::new(format!("`{text}` is not a whole number in the range that this key takes"));
+            let refusal = || Error::new(format!(
+                "`{text}` is not a whole number in the range that this key takes"
+            ));
             visitor.$visit(text.parse::<$kind>().map_err(|_| refusal())?)
         }
     )*};
@@ -114,7 +117,11 @@ impl<'de> Deserializer<'de> for &Node {
         )
     }
 
-    whole_numbers!(deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32, deserialize_i32 visit_i32 i32);
+    whole_numbers! {
+        deserialize_u16 visit_u16 u16,
+        deserialize_u32 visit_u32 u32,
+        deserialize_i32 visit_i32 i32
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         if matches!(*self.value, Value::Null) {
@@ -171,7 +178,8 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i64 u8 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 i64 u8 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
+        identifier ignored_any
     }
 }
 

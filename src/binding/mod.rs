@@ -11,6 +11,8 @@ mod events;
 mod group;
 mod json;
 mod new_group;
+mod owners;
+mod refusal;
 mod rule_entry;
 mod schema;
 mod selector;
@@ -23,6 +25,7 @@ mod values;
 
 pub use group::{GroupEntry, ZoneMode};
 pub use new_group::{GroupProtocol, HealthCheck, NewGroup, ProtocolVersion, TargetType};
+pub use refusal::Refusal;
 pub use rule_entry::{ListedGroup, RuleEntry};
 pub use schema::schema;
 use schemars::JsonSchema;
@@ -31,7 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use source::{Document, Flaw, read_all, read_stored};
 pub use values::{CheckPort, Either, Seconds};
 
-use crate::ids::{Name, Scope};
+use crate::ids::{Name, Scope, SecurityGroupId};
 use crate::rule::Direction;
 
 /// Keeps target groups and security-group rules equal to a set of members.
@@ -65,6 +68,8 @@ pub struct Binding {
     pub mode: Mode,
     #[serde(default)]
     pub on_delete: OnDelete,
+    #[serde(skip)]
+    owners: owners::GroupOwners,
 }
 
 fn half() -> u32 {
@@ -119,6 +124,11 @@ impl Binding {
                 .flatten()
                 .map(|entry| (Direction::Egress, entry)),
         )
+    }
+
+    /// The account that the document writes before this group, in any rule or in `clients`.
+    pub fn owner_of(&self, group: &SecurityGroupId) -> Option<&str> {
+        self.owners.of(group)
     }
 
     pub fn opens_ports(&self) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::check::{ensure, ensure_id};
 use super::error::Error;
-use super::{CheckPort, Seconds};
+use super::{CheckPort, Refusal, Seconds};
 use crate::ids::{Family, Tags, VpcId};
 use crate::rule::Protocol;
 use crate::spelling::display_as_serialized;
@@ -42,12 +42,13 @@ pub struct HealthCheck {
     /// HTTP, HTTPS or TCP.
     pub protocol: Option<GroupProtocol>,
     pub port: Option<CheckPort>,
+    /// Printable ASCII, starting with `/`.
     pub path: Option<String>,
     pub interval: Option<Seconds>,
     pub timeout: Option<Seconds>,
     pub healthy_threshold: Option<u16>,
     pub unhealthy_threshold: Option<u16>,
-    /// The healthy status codes, such as `200`, `200,204` or `200-299`.
+    /// The healthy status codes, such as `200`, `200,204` or `200-299`. GENEVE: only `200-399`.
     pub matcher: Option<String>,
 }
 
@@ -61,7 +62,10 @@ pub enum GroupProtocol {
     Udp,
     TcpUdp,
     Geneve,
+    // An existing group may have these, but `create` refuses them.
+    #[schemars(skip)]
     Quic,
+    #[schemars(skip)]
     TcpQuic,
 }
 
@@ -88,6 +92,12 @@ impl GroupProtocol {
         matches!(self, Self::Http | Self::Https)
     }
 
+    /// The longest health check timeout that AWS takes with this interval, in a group of this
+    /// protocol. Only HTTP and HTTPS groups refuse one that equals the interval.
+    fn longest_timeout(self, interval: Seconds) -> Seconds {
+        Seconds(interval.0.saturating_sub(self.is_web().into()))
+    }
+
     pub fn transports(self) -> &'static [Protocol] {
         match self {
             Self::Http | Self::Https | Self::Tcp | Self::Tls => &[Protocol::TCP],
@@ -100,9 +110,12 @@ impl GroupProtocol {
 impl HealthCheck {
     /// Adds a timeout where the interval is so short that AWS's default one could exceed it.
     pub fn with_fitting_timeout(&self) -> Self {
-        let fitting = self
-            .interval
-            .map(|interval| Seconds(interval.0.saturating_sub(1).min(5)));
+        // What fits an HTTP group fits any group.
+        let fitting = self.interval.map(|interval| {
+            GroupProtocol::Http
+                .longest_timeout(interval)
+                .min(Seconds(5))
+        });
         Self {
             timeout: self.timeout.or(fitting),
             ..self.clone()
@@ -124,6 +137,20 @@ impl NewGroup {
         self.protocol_version == Some(ProtocolVersion::Grpc)
     }
 
+    /// The health check to send to a group that has `actual` now. A timeout that is not declared
+    /// is left alone, unless AWS would refuse it with the declared interval.
+    pub fn health_check_over(&self, actual: &HealthCheck) -> HealthCheck {
+        let declared = &self.health_check;
+        match (declared.interval, actual.timeout) {
+            (Some(interval), Some(timeout))
+                if timeout > self.protocol.longest_timeout(interval) =>
+            {
+                declared.with_fitting_timeout()
+            }
+            _ => declared.clone(),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
         let protocol = self.protocol;
         ensure_group_name(&self.name, "name")?;
@@ -134,12 +161,7 @@ impl NewGroup {
             "port",
             "GENEVE uses port 6081 only",
         )?;
-        let quic = matches!(protocol, GroupProtocol::Quic | GroupProtocol::TcpQuic);
-        ensure(
-            !quic,
-            "protocol",
-            "QUIC targets need a server id, which lbsync cannot give",
-        )?;
+        Refusal::ensure_none(protocol.refusal())?;
         ensure(
             self.protocol_version.is_none() || protocol.is_web(),
             "protocolVersion",
@@ -223,10 +245,9 @@ impl NewGroup {
         } else {
             30
         });
-        let fits =
-            timeout.is_none_or(|timeout| timeout < interval || (timeout == interval && !web));
+        let longest = self.protocol.longest_timeout(Seconds(interval));
         ensure(
-            fits,
+            check.timeout.is_none_or(|timeout| timeout <= longest),
             "timeout",
             format!("must be shorter than the interval, {interval}s"),
         )?;
@@ -311,11 +332,12 @@ fn check_tag(key: &str, value: &str) -> Result<(), Error> {
             && value.chars().count() <= 256
             && key.chars().chain(value.chars()).all(allowed),
         key,
-        "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces and _.:/=+-@",
+        "AWS takes a key of up to 128 and a value of up to 256 letters, digits, spaces \
+         and _.:/=+-@",
     )
 }
 
-/// AWS reads attributes back as `true` and `30`, so any other spelling would be rewritten at every sweep.
+/// AWS reads attributes back as `true` and `30`, so every sweep would rewrite any other spelling.
 pub(super) fn normalise_attributes(attributes: &mut Tags) {
     for (key, value) in attributes {
         if let Some(flag) = super::de::boolean(value).filter(|_| key.ends_with("enabled")) {

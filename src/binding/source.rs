@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use saphyr_parser::Span;
 use serde::Deserialize;
 
+use super::builder::{MOST_BYTES, TOO_LARGE};
 use super::check::each;
 use super::documents::{Documents, Parsed};
 use super::error::Error;
@@ -72,6 +73,21 @@ impl Document {
         })
     }
 
+    /// Refuses what a stored document may hold only because an earlier release let it in.
+    pub fn fit_to_store(self) -> Result<Self, Flaw> {
+        // The function holds a copy for each alias, so 18 KB of them can take half of its memory.
+        if self.root.weight > MOST_BYTES {
+            return Err(Flaw::at(
+                self.root.span,
+                format!("with its aliases written out, {TOO_LARGE}"),
+            ));
+        }
+        self.binding
+            .check_refusals()
+            .map_err(|error| Flaw::of(&self.root, error))?;
+        Ok(self)
+    }
+
     /// A flaw that points at the binding's name.
     pub fn flaw_in_name(&self, message: String) -> Flaw {
         Flaw::of(&self.root, Error::new(message).under("name"))
@@ -112,7 +128,7 @@ pub fn read_stored(key: &str, spec: &str) -> Result<Binding, String> {
 
 fn read_binding(root: &Node) -> Result<Binding, Error> {
     let mut binding = Binding::deserialize(root)?;
-    binding.read_selectors(root)?;
+    binding.read_members_and_peers(root)?;
     for new in binding
         .target_groups
         .iter_mut()
@@ -131,15 +147,22 @@ fn read_binding(root: &Node) -> Result<Binding, Error> {
 
 impl Binding {
     /// Fills in the values that `de::read_later` left.
-    fn read_selectors(&mut self, root: &Node) -> Result<(), Error> {
+    fn read_members_and_peers(&mut self, root: &Node) -> Result<(), Error> {
         self.members = root
             .get("members")
             .map(|members| each("members", members.as_list(), Selector::read))
             .transpose()?;
         for (key, rules) in [("ingress", &mut self.ingress), ("egress", &mut self.egress)] {
             let with_nodes = rules.iter_mut().flatten().zip(root.list_under(key));
-            each(key, with_nodes, |(rule, node)| rule.read_peers(node))?;
+            each(key, with_nodes, |(rule, node)| {
+                rule.read_peers(node, &mut self.owners)
+            })?;
         }
+        let groups = self.target_groups.iter_mut().flatten();
+        let with_nodes = groups.zip(root.list_under("targetGroups"));
+        each("targetGroups", with_nodes, |(group, node)| {
+            group.read_clients(node, &mut self.owners)
+        })?;
         Ok(())
     }
 }
