@@ -214,6 +214,7 @@ impl Session {
             Some((
                 group.group_id()?.into(),
                 SecurityGroup {
+                    owner: group.owner_id().unwrap_or_default().into(),
                     vpc: group.vpc_id()?.into(),
                     tags: tags(group.tags()),
                 },

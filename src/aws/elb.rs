@@ -110,6 +110,12 @@ impl Session {
                 .iter()
                 .map(|id| id.as_str().into())
                 .collect(),
+            dual_stack: found
+                .ip_address_type()
+                .is_some_and(|kind| *kind != sdk::IpAddressType::Ipv4),
+            private_link_bypasses_groups: !found.security_groups().is_empty()
+                && found.enforce_security_group_inbound_rules_on_private_link_traffic()
+                    == Some("off"),
         };
         Ok(found
             .await?
@@ -346,6 +352,7 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
                 .matcher()
                 .and_then(|matcher| Some(matcher.grpc_code().or(matcher.http_code())?.into())),
         },
+        control_port: small(found.target_control_port()),
         balancer: found.load_balancer_arns().first().cloned(),
     }
 }
@@ -366,6 +373,10 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<(Target, Registr
         // `unhealthy.draining` is still registered, and so is any state that AWS may add.
         health: keyword(health.state()).unwrap_or(Health::Unhealthy),
         detail: (!words.is_empty()).then(|| words.join(": ")),
+        shifted_away: found
+            .administrative_override()
+            .and_then(sdk::AdministrativeOverride::state)
+            == Some(&sdk::TargetAdministrativeOverrideStateEnum::ZonalShiftActive),
     };
     Some((
         Target {

@@ -29,8 +29,8 @@ use crate::ids::{InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::Cidr;
 use crate::settings::Settings;
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet,
-    TargetGroup, Targets,
+    Balancer, Hooks, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup,
+    Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -102,12 +102,7 @@ impl Aws {
         self.at(scope).await?.list_scaling_groups(None).await
     }
 
-    /// Each hook's name, and whether it is a launch hook.
-    pub async fn lifecycle_hooks(
-        &self,
-        scope: &Scope,
-        group: &str,
-    ) -> Lookup<BTreeMap<String, bool>> {
+    pub async fn lifecycle_hooks(&self, scope: &Scope, group: &str) -> Lookup<Hooks> {
         self.at(scope).await?.lifecycle_hooks(group).await
     }
 }

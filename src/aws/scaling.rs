@@ -1,12 +1,16 @@
 //! Auto Scaling's calls.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::fault::Lookup;
 use crate::ids::InstanceId;
-use crate::snapshot::{Lifecycle, ScalingGroup};
+use crate::snapshot::{Hook, Hooks, Lifecycle, ScalingGroup};
+
+/// Auto Scaling's own, for a hook that states none.
+const DEFAULT_HOOK_SECONDS: u32 = 3600;
 
 impl Session {
     pub async fn scaling_groups(&self, names: &[String]) -> Lookup<BTreeMap<String, ScalingGroup>> {
@@ -36,11 +40,18 @@ impl Session {
                     instance.lifecycle_state()?.as_str().into(),
                 ))
             });
+            let zones = group.instances().iter().filter_map(|instance| {
+                Some((
+                    instance.instance_id()?.into(),
+                    instance.availability_zone()?.into(),
+                ))
+            });
             let tags = pairs(group.tags().iter().map(|tag| (tag.key(), tag.value())));
             Some((
                 group.auto_scaling_group_name()?.into(),
                 ScalingGroup {
                     instances: states.collect(),
+                    zones: zones.collect(),
                     tags,
                     attachments: group.target_group_arns().to_vec(),
                 },
@@ -72,7 +83,7 @@ impl Session {
         Ok(instances.await?.filter_map(read).collect())
     }
 
-    pub async fn lifecycle_hooks(&self, group: &str) -> Lookup<BTreeMap<String, bool>> {
+    pub async fn lifecycle_hooks(&self, group: &str) -> Lookup<Hooks> {
         let reply = self
             .call(Quota::Ample, || {
                 self.scaling()
@@ -84,10 +95,14 @@ impl Session {
         let hooks = reply.lifecycle_hooks().iter();
         Ok(hooks
             .filter_map(|hook| {
-                Some((
-                    hook.lifecycle_hook_name()?.into(),
-                    hook.lifecycle_transition()?.ends_with("LAUNCHING"),
-                ))
+                let seconds = hook
+                    .heartbeat_timeout()
+                    .map_or(DEFAULT_HOOK_SECONDS, i32::unsigned_abs);
+                let read = Hook {
+                    is_launch: hook.lifecycle_transition()?.ends_with("LAUNCHING"),
+                    timeout: Duration::from_secs(seconds.into()),
+                };
+                Some((hook.lifecycle_hook_name()?.into(), read))
             })
             .collect())
     }

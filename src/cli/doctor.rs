@@ -214,7 +214,10 @@ async fn check_hooks(
                 .into_iter()
                 .filter_map(|(kind, hook)| Some((kind, hook.as_ref()?)))
             {
-                if hooks.get(hook) != Some(&(kind == "launch")) {
+                if hooks
+                    .get(hook)
+                    .is_none_or(|found| found.is_launch != (kind == "launch"))
+                {
                     let message = format!(
                         "{}: Auto Scaling group {group} has no {kind} hook named {hook}; create it, or correct `lifecycleHooks`",
                         binding.name

@@ -235,6 +235,7 @@ fn as_declared(new: &NewGroup) -> TargetGroup {
         target_type: Some(new.target_type),
         family: new.ip_address_type.unwrap_or_default(),
         health_check: new.health_check.clone(),
+        control_port: None,
         balancer: None,
     }
 }

@@ -103,6 +103,7 @@ fn target_group(name: &str) -> TargetGroup {
             port: Some(CheckPort::TrafficPort),
             ..HealthCheck::default()
         },
+        control_port: None,
         balancer: group.source.map(|_| name.into()),
     }
 }
@@ -119,6 +120,7 @@ fn balancer(name: &str) -> Balancer {
         vpc: VPC.into(),
         zones: [(ZONE.into(), SUBNET_ID.into())].into(),
         groups,
+        ..Balancer::default()
     }
 }
 
@@ -251,6 +253,7 @@ impl Cloud for Link {
                             zone: zone.clone(),
                             health: slot.health,
                             detail: None,
+                            shifted_away: false,
                         },
                     )
                 })
@@ -305,7 +308,7 @@ impl Cloud for Link {
             "security groups",
             each(ids, |_| SecurityGroup {
                 vpc: VPC.into(),
-                tags: Tags::new(),
+                ..SecurityGroup::default()
             }),
         )
         .await

@@ -13,8 +13,8 @@ use std::net::IpAddr;
 
 pub use matching::Selectable;
 pub use things::{
-    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules,
-    ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+    Balancer, Health, Hook, Hooks, Instance, Interface, Lifecycle, LiveRule, Question,
+    Registration, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
 };
 
 use crate::binding::Criteria;

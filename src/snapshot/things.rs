@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::binding::{CheckPort, GroupProtocol, HealthCheck, ProtocolVersion, TargetType};
 use crate::ids::{
@@ -84,13 +85,22 @@ impl Interface {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ScalingGroup {
     /// Lifecycle states. The warm pool is not listed.
     pub instances: BTreeMap<InstanceId, String>,
+    /// Where those instances are. While a zone is down, EC2 answers only for ids elsewhere.
+    pub zones: BTreeMap<InstanceId, Zone>,
     pub tags: Tags,
     /// The ARNs of the target groups that Auto Scaling itself registers with.
     pub attachments: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hook {
+    pub is_launch: bool,
+    /// How long an instance waits there without a heartbeat.
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -106,7 +116,7 @@ pub struct Question {
     pub nameserver: Option<SocketAddr>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TargetGroup {
     /// Empty for a group that is yet to be created.
     pub arn: String,
@@ -118,6 +128,8 @@ pub struct TargetGroup {
     pub target_type: Option<TargetType>,
     pub family: Family,
     pub health_check: HealthCheck,
+    /// The load balancer also connects to this TCP port of each target.
+    pub control_port: Option<u16>,
     pub balancer: Option<String>,
 }
 
@@ -135,12 +147,14 @@ impl TargetGroup {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
     pub zone: Option<Zone>,
     pub health: Health,
     /// AWS's reason and description, if it gave any.
     pub detail: Option<String>,
+    /// Traffic was shifted away from its zone, so it gets none, however healthy it is.
+    pub shifted_away: bool,
 }
 
 impl Registration {
@@ -171,7 +185,7 @@ pub enum Health {
 
 display_as_serialized!(Health);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Balancer {
     pub is_network: bool,
     pub internal: bool,
@@ -179,6 +193,11 @@ pub struct Balancer {
     /// Each enabled zone, with its subnet's id.
     pub zones: BTreeMap<Zone, String>,
     pub groups: BTreeSet<SecurityGroupId>,
+    /// It takes clients of both address families.
+    pub dual_stack: bool,
+    /// Its security groups do not judge `PrivateLink` traffic, so a rule that names one of them
+    /// does not admit that traffic.
+    pub private_link_bypasses_groups: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -188,8 +207,10 @@ pub struct Subnet {
     pub blocks: Vec<Cidr>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SecurityGroup {
+    /// The account's id. In a shared VPC, it need not be the account that looked.
+    pub owner: String,
     pub vpc: VpcId,
     pub tags: Tags,
 }
@@ -200,6 +221,9 @@ pub struct LiveRule {
     /// The value of its `lbsync:stack` tag.
     pub owner: Option<String>,
 }
+
+/// An Auto Scaling group's lifecycle hooks, by name.
+pub type Hooks = BTreeMap<String, Hook>;
 
 pub type Targets = BTreeMap<Target, Registration>;
 

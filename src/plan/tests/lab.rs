@@ -64,6 +64,7 @@ impl Lab {
                 target_type: Some(TargetType::Ip),
                 family: Family::Ipv4,
                 health_check: HealthCheck::default(),
+                control_port: None,
                 balancer: Some("lb".into()),
             },
             attributes: Tags::new(),
@@ -73,6 +74,7 @@ impl Lab {
                 vpc: "vpc-hub".into(),
                 zones: [("us-east-1a".into(), "subnet-a".into())].into(),
                 groups: ["sg-lb".into()].into(),
+                ..Balancer::default()
             },
             targets: Targets::new(),
             rules: BTreeMap::new(),
@@ -380,7 +382,7 @@ impl Lab {
             security_group: each(&needs.security_group, |_| {
                 Ok(Some(SecurityGroup {
                     vpc: "vpc-hub".into(),
-                    tags: Tags::new(),
+                    ..SecurityGroup::default()
                 }))
             }),
             ..Site::default()
@@ -400,6 +402,7 @@ impl Lab {
                         zone,
                         health: Health::Initial,
                         detail: None,
+                        shifted_away: false,
                     },
                 );
             }

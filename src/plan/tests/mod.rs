@@ -39,6 +39,7 @@ fn add_stranger(lab: &mut Lab) {
             zone: None,
             health: Health::Healthy,
             detail: None,
+            shifted_away: false,
         },
     );
 }
