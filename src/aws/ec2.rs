@@ -1,4 +1,6 @@
-//! EC2's calls. Everything is asked for by filter, because one unknown id fails a call that names ids.
+//! EC2's calls. Listings go by filter, because one unknown id fails a call that names ids.
+//!
+//! They ask for managed resources too. AWS can hide those, and they would then count as gone.
 
 use std::collections::BTreeMap;
 
@@ -67,6 +69,7 @@ impl Session {
             .ec2()
             .describe_instances()
             .set_filters(Some(filters))
+            .include_managed_resources(true)
             .max_results(PAGE)
             .into_paginator()
             .send();
@@ -88,6 +91,7 @@ impl Session {
             .ec2()
             .describe_network_interfaces()
             .set_filters(Some(filters(criteria, "network-interface-id", "")))
+            .include_managed_resources(true)
             .max_results(PAGE);
         let found = self
             .call(Quota::Ample, || {
