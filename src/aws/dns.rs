@@ -8,7 +8,7 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::RecordType;
+use hickory_resolver::proto::rr::{Name, RecordType};
 
 use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Family;
@@ -59,11 +59,10 @@ async fn ask(question: &Question, patience: Duration) -> Result<Vec<IpAddr>, Net
     } else {
         RecordType::AAAA
     };
-    // The final dot keeps search domains from turning a missing name into some other host.
-    let lookup = builder
-        .build()?
-        .lookup(format!("{}.", question.name), kind)
-        .await?;
+    // As text, the name would be held to IDNA's rules, which forbid an underscore. It is also
+    // absolute this way, so search domains cannot turn a missing name into some other host.
+    let name = Name::from_labels(question.name.split('.').map(str::as_bytes))?;
+    let lookup = builder.build()?.lookup(name, kind).await?;
     Ok(lookup
         .answers()
         .iter()
