@@ -14,8 +14,10 @@ pub struct Fault {
 pub enum FaultKind {
     /// Not asked yet.
     Unread,
-    /// Throttled, timed out or failed inside AWS, after the SDK's retries. A write may have happened.
+    /// Throttled or failed inside AWS, after the SDK's retries. A write may have happened.
     Transient,
+    /// AWS did not answer, after the SDK's retries. A write may have happened.
+    Unanswered,
     /// The invocation's time ran out. A write may have happened.
     OutOfTime,
     /// The nameserver did not answer in the time that it was given.
@@ -54,7 +56,10 @@ impl Fault {
     }
 
     pub fn may_have_happened(&self) -> bool {
-        matches!(self.kind, FaultKind::Transient | FaultKind::OutOfTime)
+        matches!(
+            self.kind,
+            FaultKind::Transient | FaultKind::Unanswered | FaultKind::OutOfTime
+        )
     }
 
     /// Whether AWS's message names this address or id, as a whole word.

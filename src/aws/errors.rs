@@ -1,39 +1,85 @@
 //! The one place where AWS's errors are told apart.
 
 use std::error::Error;
+use std::fmt::Debug;
 
-use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::operation::assume_role::AssumeRoleError;
 
 use crate::fault::{Fault, FaultKind, ZoneCure};
 
-pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: std::fmt::Debug>(
+pub fn classify<E: ProvideErrorMetadata + Error + 'static, R: Debug>(
     error: &SdkError<E, R>,
 ) -> Fault {
-    if let Some(code) = error.code() {
-        let message = error.message().unwrap_or_default();
-        return Fault::new(kind(code, message), format!("{code}: {message}"));
+    classify_as(None, error)
+}
+
+/// Of a call that was to be made as the role.
+pub fn classify_as<E: ProvideErrorMetadata + Error + 'static, R: Debug>(
+    role: Option<&str>,
+    error: &SdkError<E, R>,
+) -> Fault {
+    if let Some(fault) = answer(error.meta()) {
+        return fault;
+    }
+    if let Some(sts) = causes(error).find_map(|cause| cause.downcast_ref()) {
+        return not_assumed(role.unwrap_or("the profile's role"), sts);
     }
     // The outer errors only say "dispatch failure"; the cause is at the bottom.
-    let chain = std::iter::successors(error.source(), |cause| (*cause).source());
-    let causes: Vec<_> = chain.map(ToString::to_string).collect();
-    let root = causes
-        .iter()
-        .rev()
-        .find(|cause| cause.contains("AccessDenied"))
-        .or(causes.last());
-    let message = root.map_or_else(
-        || error.to_string(),
-        |root| root.lines().next().unwrap_or_default().into(),
-    );
-    let about_credentials = causes.iter().any(|cause| cause.contains("credential"));
-    if about_credentials {
-        Fault::new(
-            FaultKind::NoCredentials,
-            format!("no credentials: {message}"),
-        )
-    } else {
-        Fault::new(FaultKind::Transient, message)
+    let root = match causes(error).find_map(|cause| answer(cause.downcast_ref()?)) {
+        Some(refusal) => refusal.message,
+        None => first_line(
+            &causes(error)
+                .last()
+                .map_or(error.to_string(), ToString::to_string),
+        ),
+    };
+    match error {
+        SdkError::ServiceError(_) => Fault::new(
+            FaultKind::Transient,
+            "the answer was an error that gave no code",
+        ),
+        SdkError::ResponseError(_) => Fault::new(
+            FaultKind::Transient,
+            format!("the answer could not be read: {root}"),
+        ),
+        _ if causes(error).any(|cause| cause.to_string().contains("credential")) => {
+            Fault::new(FaultKind::NoCredentials, format!("no credentials: {root}"))
+        }
+        _ => Fault::new(FaultKind::Unanswered, root),
     }
+}
+
+/// AWS's own code and words, if it gave any.
+fn answer(metadata: &ErrorMetadata) -> Option<Fault> {
+    let (code, words) = (metadata.code()?, metadata.message().unwrap_or_default());
+    let separator = if words.is_empty() { "" } else { ": " };
+    Some(Fault::new(
+        kind(code, words),
+        format!("{code}{separator}{words}"),
+    ))
+}
+
+/// Only a denial is a reason to look at the trust policy.
+fn not_assumed(role: &str, error: &SdkError<AssumeRoleError>) -> Fault {
+    let cause = classify(error);
+    let (kind, cure) = match cause.kind {
+        FaultKind::Denied => (
+            FaultKind::NoCredentials,
+            "; check its trust policy and the externalId",
+        ),
+        FaultKind::Transient | FaultKind::Unanswered => (cause.kind, ""),
+        _ => (FaultKind::NoCredentials, ""),
+    };
+    Fault::new(kind, format!("cannot assume {role} ({cause}){cure}"))
+}
+
+fn causes(error: &dyn Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+}
+
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().into()
 }
 
 fn kind(code: &str, message: &str) -> FaultKind {

@@ -14,7 +14,7 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
 use futures::future::try_join_all;
 
-use super::classify;
+use super::errors::{classify, classify_as};
 use super::pace::{Pace, Quota};
 use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Tags;
@@ -134,21 +134,7 @@ impl Session {
         let reply = tokio::time::timeout(left()?, Box::pin(request()))
             .await
             .map_err(|_| out_of_time())?;
-        reply.map_err(|error| match (classify(&error), &self.role) {
-            (
-                Fault {
-                    kind: FaultKind::NoCredentials,
-                    message,
-                },
-                Some(role),
-            ) => Fault::new(
-                FaultKind::NoCredentials,
-                format!(
-                    "cannot assume {role} ({message}); check its trust policy and the externalId"
-                ),
-            ),
-            (fault, _) => fault,
-        })
+        reply.map_err(|error| classify_as(self.role.as_deref(), &error))
     }
 }
 

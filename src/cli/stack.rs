@@ -57,7 +57,7 @@ impl Stack {
     pub fn explain(&self, action: &str, fault: Fault) -> ToolError {
         match fault.kind {
             FaultKind::NoCredentials => ToolError::NoCredentials(fault.message),
-            FaultKind::Transient => ToolError::Unreachable {
+            FaultKind::Unanswered => ToolError::Unreachable {
                 region: self.region.clone(),
                 cause: fault.message,
             },
