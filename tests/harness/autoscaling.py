@@ -6,6 +6,7 @@ from .wire import AwsError
 _AFTER_HOOK = {
     "Pending:Wait": "InService",
     "Terminating:Wait": "Terminating:Proceed",
+    "ReplacingRootVolume:Wait": "ReplacingRootVolume:Proceed",
     "Warmed:Pending:Wait": "Warmed:Running",
     "Warmed:Terminating:Wait": "Warmed:Terminating:Proceed",
 }
@@ -18,7 +19,7 @@ def lifecycle_token(hook, instance):
 def _members(group, warm):
     return [{
         "InstanceId": i.id, "AvailabilityZone": i.subnet.zone, "LifecycleState": state,
-        "HealthStatus": "Healthy", "ProtectedFromScaleIn": False,
+        "HealthStatus": "Unhealthy" if i in group.marked else "Healthy", "ProtectedFromScaleIn": False,
     } for i, state in group.states.items() if state.startswith("Warmed:") in warm]  # fmt: skip
 
 
@@ -37,7 +38,7 @@ def describe_auto_scaling_groups(account, request):
     return {"NextToken": token, "AutoScalingGroups": [{
         "AutoScalingGroupName": g.name, "Instances": _members(g, [False]), "Tags": tag_list(g.tags),
         "MinSize": 0, "MaxSize": 1000, "DesiredCapacity": len(g.states), "DefaultCooldown": 300,
-        "AvailabilityZones": list(account.zone_ids), "HealthCheckType": "EC2",
+        "AvailabilityZones": list(account.zone_ids), "HealthCheckType": "EC2", "HealthCheckGracePeriod": 300 * bool(g.in_grace),
         "CreatedTime": "2026-01-01T00:00:00Z", "TargetGroupARNs": [t.arn for t in g.attached],
         "TrafficSources": [{"Identifier": t.arn, "Type": "elbv2"} for t in g.attached],
     } for g in found]}  # fmt: skip
@@ -55,6 +56,19 @@ def describe_auto_scaling_instances(account, request):
     ]
     found, token = account.page(members, request.get("NextToken"), request.get("MaxRecords", 50))
     return {"AutoScalingInstances": found, "NextToken": token}
+
+
+def group_of(account, instance_id):
+    return next((g for g in account.scaling_groups.values() if any(i.id == instance_id for i in g.states)), None)
+
+
+def set_instance_health(account, request):
+    if not (group := group_of(account, request["InstanceId"])):
+        raise AwsError("ValidationError", "Instance Id not found")
+    instance = account.instances[request["InstanceId"]]
+    if instance in group.in_grace and request.get("ShouldRespectGracePeriod", True):
+        raise AwsError("ValidationError", "The age of the instance is less than the configured grace period of 300 seconds")
+    group.marked += [instance] * (request["HealthStatus"] == "Unhealthy")
 
 
 def describe_warm_pool(account, request):

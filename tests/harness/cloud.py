@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
+from . import attributes
+
 ALLOWED = {"lbsync:allow": "lbsync"}
 _serial = itertools.count(0x1000)
 
@@ -27,7 +29,7 @@ class Subnet:
     id: str
     vpc: Vpc
     zone: str
-    cidr: str
+    cidr: str | None  # None in an IPv6-only subnet
     cidr6: str | None
     used: int = 9
 
@@ -84,7 +86,7 @@ class SecurityGroup:
 class Interface:
     id: str
     subnet: Subnet
-    ip: str
+    ip: str | None
     ip6: str | None
     groups: list
     description: str = ""
@@ -92,6 +94,7 @@ class Interface:
     status: str = "in-use"
     public_ip: str | None = None
     instance: "Instance | None" = None
+    managed: bool = False  # by another service, and so hidden from plain listings
 
 
 @dataclass(eq=False)
@@ -100,8 +103,9 @@ class Instance:
     subnet: Subnet
     tags: dict
     interfaces: list
-    ip: str
+    ip: str | None
     state: str = "running"
+    managed: bool = False
 
 
 @dataclass(eq=False)
@@ -110,10 +114,12 @@ class AutoScalingGroup:
     tags: dict
     states: dict = field(default_factory=dict)  # instance -> lifecycle state
     hooks: dict = field(default_factory=dict)  # hook name -> "LAUNCHING" or "TERMINATING"
-    hook_timeout: int = 300
     waiting: set = field(default_factory=set)  # (hook name, instance)
     completed: list = field(default_factory=list)  # (hook name, instance id, result)
     attached: list = field(default_factory=list)  # target groups that Auto Scaling itself fills
+    hook_timeout: int = 300
+    marked: list = field(default_factory=list)  # instances that were set Unhealthy
+    in_grace: set = field(default_factory=set)
 
     def add(self, instance, state="InService"):
         instance.tags["aws:autoscaling:groupName"] = self.name
@@ -132,6 +138,9 @@ class LoadBalancer:
     subnets: list
     groups: list
     scheme: str
+    dual_stack: bool
+    private_link: str = "on"  # whether an NLB applies its security groups to PrivateLink traffic
+    shifted: set = field(default_factory=set)  # zones that traffic was shifted away from
 
 
 @dataclass(eq=False)
@@ -151,6 +160,7 @@ class TargetGroup:
     balancer: LoadBalancer | None = None
     targets: dict = field(default_factory=dict)  # (id, port) -> Target
     quota: int = 1000
+    zone_quota: int = 1000
     first_state: str = "healthy"  # "initial" keeps new targets waiting for pass_health_checks()
 
     def add(self, target_id, port=None, zone=None):
@@ -174,13 +184,71 @@ class TargetGroup:
             if target.state == "initial":
                 target.state = "healthy"
 
+    def finish_draining(self):
+        self.targets = {key: t for key, t in self.targets.items() if t.state != "draining"}
+
     def set_health(self, state, *members):
         for (target_id, _), target in self.targets.items():
             if any(target_id in (member.id, member.ip) for member in members):
                 target.state = state
 
-    def finish_draining(self):
-        self.targets = {key: t for key, t in self.targets.items() if t.state != "draining"}
+
+@dataclass(eq=False)
+class PrefixList:
+    id: str
+    size: int
+    family: str
+    tags: dict
+    entries: dict = field(default_factory=dict)  # block -> description
+    version: int = 1
+    busy: int = 0  # how many more looks will find a change in progress
+    earlier: dict = field(default_factory=dict)  # version -> entries
+
+    def change(self, add=None, remove=()):
+        self.earlier[self.version] = self.entries
+        self.entries = {block: text for block, text in self.entries.items() if block not in remove} | (add or {})
+        self.version += 1
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    cluster: str
+    group: str  # "service:NAME" or "family:NAME"
+    interface: Interface | None  # in awsvpc mode
+    host: Instance | None  # in bridge mode
+    ports: dict  # container port -> host port
+    tags: dict
+    status: str = "RUNNING"
+    desired: str = "RUNNING"
+    health: str = "UNKNOWN"
+    version: int = 3
+    protected_for: int | None = None  # minutes
+
+    @property
+    def ip(self):
+        return (self.interface or self.host).ip
+
+    def move(self, status=None, desired=None):
+        self.status, self.desired, self.version = status or self.status, desired or self.desired, self.version + 1
+        return self
+
+
+@dataclass(eq=False)
+class Database:
+    id: str
+    cluster: str | None
+    interface: Interface
+    writer: bool
+    status: str = "available"
+
+    @property
+    def ip(self):
+        return self.interface.ip
+
+    @property
+    def host(self):
+        return f"{self.id}.abc.rds.test"
 
 
 class Account:
@@ -190,6 +258,10 @@ class Account:
         self.zone_ids = {region + letter: f"{prefix}-az{n}" for letter, n in zip("abc", zone_numbers, strict=True)}
         self.vpcs, self.security_groups, self.instances, self.interfaces = {}, {}, {}, {}
         self.scaling_groups, self.balancers, self.target_groups = {}, {}, {}
+        self.prefix_lists, self.endpoints, self.databases, self.tasks = {}, {}, {}, {}
+        self.services = set()  # (cluster, name)
+        self.foreign_groups = {}  # id of a peered account's security group -> that account
+        self.down_zones = set()  # DescribeInstances fails unless it names ids in other zones
         self.page_size = 1000
         self.empty_first_page = False
 
@@ -213,8 +285,8 @@ class Account:
 
     def interface(self, subnet, groups, **fields):
         subnet.used += 1
-        ip6 = subnet.cidr6 and str(ip_network(subnet.cidr6)[subnet.used])
-        interface = Interface(new_id("eni"), subnet, str(ip_network(subnet.cidr)[subnet.used]), ip6, groups, **fields)
+        ip, ip6 = (cidr and str(ip_network(cidr)[subnet.used]) for cidr in (subnet.cidr, subnet.cidr6))
+        interface = Interface(new_id("eni"), subnet, ip, ip6, groups, **fields)
         self.interfaces[interface.id] = interface
         return interface
 
@@ -237,14 +309,43 @@ class Account:
         for group in self.scaling_groups.values():
             group.states.pop(instance, None)
 
+    def task(self, service, subnet=None, groups=(), *, host=None, ports=None, cluster="prod", **fields):
+        """An awsvpc task in the subnet, or a bridge task on the host. `service` may be "family:NAME"."""
+        group = service if ":" in service else f"service:{service}"
+        self.services.add((cluster, service))
+        interface = subnet and self.interface(subnet, list(groups))
+        task = Task(f"{next(_serial):032x}", cluster, group, interface, host, ports or {}, dict(ALLOWED), **fields)
+        self.tasks[task.id] = task
+        return task
+
+    def stop(self, task):
+        """The task stays listed, and its interface goes."""
+        self.interfaces.pop(task.interface and task.interface.id, None)
+        return task.move("STOPPED", "STOPPED")
+
+    def database(self, name, subnet, groups, cluster=None, writer=False):
+        interface = self.interface(subnet, groups, description="RDSNetworkInterface")
+        self.databases[name] = Database(name, cluster, interface, writer)
+        return self.databases[name]
+
+    def endpoint(self, subnets, groups):
+        name = new_id("vpce")
+        self.endpoints[name] = [self.interface(s, groups, description=f"VPC Endpoint Interface {name}") for s in subnets]
+        return name
+
+    def prefix_list(self, size=60, family="IPv4", tags=ALLOWED):
+        made = PrefixList(new_id("pl"), size, family, dict(tags))
+        self.prefix_lists[made.id] = made
+        return made
+
     def scaling_group(self, name, **hooks):
         self.scaling_groups[name] = AutoScalingGroup(name, dict(ALLOWED), hooks=hooks)
         return self.scaling_groups[name]
 
     def balancer(self, kind, subnets, groups=(), scheme="internal"):
-        short = {"application": "app", "network": "net"}[kind]
+        short = {"application": "app", "network": "net", "gateway": "gwy"}[kind]
         arn = self.arn("elasticloadbalancing", f"loadbalancer/{short}/{new_id('lb')}/{next(_serial):016x}")
-        self.balancers[arn] = LoadBalancer(arn, kind, list(subnets), list(groups), scheme)
+        self.balancers[arn] = LoadBalancer(arn, kind, list(subnets), list(groups), scheme, all(s.cidr6 for s in subnets))
         return self.balancers[arn]
 
     def target_group(self, name, vpc, balancer=None, *, tags=ALLOWED, **given):
@@ -255,19 +356,14 @@ class Account:
             "HealthCheckPort": "traffic-port", "HealthCheckIntervalSeconds": 30,
             "HealthCheckTimeoutSeconds": 5 if web else 10,
             "HealthyThresholdCount": 5, "UnhealthyThresholdCount": 2,
-        } | ({"ProtocolVersion": "HTTP1"} if web else {}) | given  # fmt: skip
+        } | ({"ProtocolVersion": "HTTP1"} if web else {})  # fmt: skip
+        if given.get("Protocol") == "GENEVE":
+            settings |= {"HealthCheckPort": "80", "HealthCheckIntervalSeconds": 10, "HealthCheckTimeoutSeconds": 5}
+        settings |= given
         if settings["HealthCheckProtocol"] != "TCP":
             settings = {"HealthCheckPath": "/", "Matcher": {"HttpCode": "200" if web else "200-399"}} | settings
-        attributes = {
-            "deregistration_delay.timeout_seconds": "300",
-            "load_balancing.cross_zone.enabled": "use_load_balancer_configuration",
-            "stickiness.enabled": "false",
-        }
-        if not web:
-            preserved = settings["TargetType"] == "instance" or "UDP" in settings["Protocol"]
-            attributes |= {"preserve_client_ip.enabled": str(preserved).lower(), "proxy_protocol_v2.enabled": "false"}
         arn = self.arn("elasticloadbalancing", f"targetgroup/{name}/{next(_serial):016x}")
-        self.target_groups[arn] = TargetGroup(arn, name, vpc, settings, attributes, dict(tags), balancer)
+        self.target_groups[arn] = TargetGroup(arn, name, vpc, settings, attributes.defaults(settings), dict(tags), balancer)
         return self.target_groups[arn]
 
     def page(self, items, token, size):

@@ -17,19 +17,20 @@ def _glob(value):
     return re.compile("".join({"*": ".*", "?": ".?"}.get(p) or re.escape(p[-1]) for p in parts))
 
 
-def _select(account, request, items, facts, ids_key, not_found):
+def _select(account, request, items, facts, ids_key, not_found, sizes=range(5, 1001)):
     """Apply a describe request's ids, filters and paging to a map of id to resource."""
     ids, filters = request.get(ids_key), request.get("Filters", [])
     if ids and "MaxResults" in request:
         raise AwsError("InvalidParameterCombination", f"{ids_key} cannot be used with the parameter maxResults")
-    if not 5 <= request.get("MaxResults", 5) <= 1000:
+    if request.get("MaxResults", 5) not in sizes:
         raise AwsError("InvalidParameterValue", "Value for parameter maxResults is invalid")
     if sum(len(f.get("Values", [])) for f in filters) > 200:
         raise AwsError("FilterLimitExceeded", "The maximum number of filter values specified on a single call is 200")
     if any(len(value) > 255 for f in filters for value in f.get("Values", [])):
         raise AwsError("FilterLimitExceeded", "The maximum length for a filter value is 255 characters")
     if missing := [i for i in ids or [] if i not in items]:
-        raise AwsError(not_found, f"The ID '{', '.join(missing)}' does not exist")
+        one = len(missing) == 1
+        raise AwsError(not_found, f"The ID{'' if one else 's'} '{', '.join(missing)}' do{'es' if one else ''} not exist")
 
     def passes(item):
         tags = getattr(item, "tags", {})
@@ -43,7 +44,8 @@ def _select(account, request, items, facts, ids_key, not_found):
                 return False
         return True
 
-    found = [item for key, item in items.items() if (not ids or key in ids) and passes(item)]
+    shown = lambda item: ids or request.get("IncludeManagedResources") or not getattr(item, "managed", False)
+    found = [item for key, item in items.items() if (not ids or key in ids) and shown(item) and passes(item)]
     return (found, None) if ids else account.page(found, request.get("NextToken"), request.get("MaxResults"))
 
 
@@ -56,7 +58,7 @@ def _interface(account, i):
     return {
         "NetworkInterfaceId": i.id, "Description": i.description, "Status": i.status, "OwnerId": account.number,
         "SubnetId": i.subnet.id, "VpcId": i.subnet.vpc.id, "Groups": _groups(i), "InterfaceType": "interface",
-        "PrivateIpAddress": i.ip, "PrivateIpAddresses": [{"Primary": True, "PrivateIpAddress": i.ip}],
+        "PrivateIpAddress": i.ip, "PrivateIpAddresses": i.ip and [{"Primary": True, "PrivateIpAddress": i.ip}],
         "Ipv6Addresses": [{"Ipv6Address": i.ip6, "IsPrimaryIpv6": True}] if i.ip6 else [],
         "Association": i.public_ip and {"PublicIp": i.public_ip},
         "Attachment": attachment if i.status == "in-use" else None,
@@ -93,6 +95,9 @@ def describe_instances(account, request):
         }  # fmt: skip
 
     found, token = _select(account, request, account.instances, facts, "InstanceIds", "InvalidInstanceID.NotFound")
+    zones = {i.subnet.zone for i in found} if request.get("InstanceIds") else set(account.zone_ids)
+    if zones & account.down_zones:
+        raise AwsError("InternalError", "An internal error has occurred", 500)
     reservations = [{"OwnerId": account.number, "Instances": [_instance(account, i)]} for i in found]
     return {"Reservations": reservations, "NextToken": token}
 
@@ -144,6 +149,16 @@ def describe_vpcs(account, request):
     } for v in found]}  # fmt: skip
 
 
+def describe_vpc_endpoints(account, request):
+    endpoints = {name: name for name in account.endpoints}
+    facts = lambda name: {"vpc-endpoint-id": name}
+    found, token = _select(account, request, endpoints, facts, "VpcEndpointIds", "InvalidVpcEndpointId.NotFound")
+    return {"NextToken": token, "VpcEndpoints": [{
+        "VpcEndpointId": name, "VpcEndpointType": "Interface", "State": "available", "VpcId": interfaces[0].subnet.vpc.id,
+        "NetworkInterfaceIds": [i.id for i in interfaces], "SubnetIds": [i.subnet.id for i in interfaces],
+    } for name in found for interfaces in [account.endpoints[name]]]}  # fmt: skip
+
+
 def describe_availability_zones(account, request):
     common = {"State": "available", "RegionName": account.region, "ZoneType": "availability-zone"}
     return {"AvailabilityZones": [{"ZoneName": name, "ZoneId": i} | common for name, i in account.zone_ids.items()]}
@@ -179,12 +194,12 @@ def _permission(rule):
 
 
 def _rule(account, group, rule):
-    kind = _kind(rule.peer)
+    kind, owner = _kind(rule.peer), account.foreign_groups.get(rule.peer, account.number)
     return {
         "SecurityGroupRuleId": rule.id, "GroupId": group.id, "GroupOwnerId": account.number, "IsEgress": rule.egress,
         "IpProtocol": rule.protocol, "FromPort": rule.low, "ToPort": rule.high,
         "Description": rule.description, "Tags": tag_list(rule.tags),
-        _PEERS[kind][2]: {"GroupId": rule.peer, "UserId": account.number} if kind == "sg" else rule.peer,
+        _PEERS[kind][2]: {"GroupId": rule.peer, "UserId": owner} if kind == "sg" else rule.peer,
     }  # fmt: skip
 
 
@@ -203,6 +218,18 @@ def _group(account, group_id):
     return account.security_groups[group_id]
 
 
+def _check_description(text, kind):
+    if not re.fullmatch(r"[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}", text) or (kind == "sg" and "&" in text):
+        raise AwsError("InvalidParameterValue", "Invalid rule description.")
+
+
+def _check_reference(account, group_id, owner):
+    """Another account's group is found only together with its owner."""
+    own = account.number if group_id in account.security_groups else None
+    if account.foreign_groups.get(group_id, own) != owner:
+        raise AwsError("InvalidGroup.NotFound", f"The security group '{group_id}' does not exist")
+
+
 def _requested_rules(account, request, egress):
     for permission in request.get("IpPermissions", []):
         protocol = permission["IpProtocol"].lower()
@@ -217,10 +244,9 @@ def _requested_rules(account, request, egress):
                 peer, description = entry[key], entry.get("Description")
                 if _kind(peer) != kind or (kind[0] == "v" and "/" not in peer):
                     raise AwsError("InvalidParameterValue", f"CIDR block {peer} is malformed")
-                if not re.fullmatch(r"[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}", description or ""):
-                    raise AwsError("InvalidParameterValue", "Invalid rule description.")
+                _check_description(description or "", kind)
                 if kind == "sg":
-                    _group(account, peer)
+                    _check_reference(account, peer, entry.get("UserId", account.number))
                 peer = str(ip_network(peer, strict=False)) if kind[0] == "v" else peer
                 yield Rule(new_id("sgr"), egress, protocol, *ports, peer, description)
 
@@ -234,8 +260,9 @@ def _authorize(account, request, egress):
     for rule in rules:
         if rule.key in {r.key for r in group.rules}:
             raise AwsError("InvalidPermission.Duplicate", f'the specified rule "{rule}, ALLOW" already exists')
+    weight = lambda r: account.prefix_lists[r.peer].size if r.peer in account.prefix_lists else 1
     for other_family in ("v4", "v6"):
-        if sum(r.egress == egress and _kind(r.peer) != other_family for r in group.rules + rules) > group.quota:
+        if sum(weight(r) for r in group.rules + rules if r.egress == egress and _kind(r.peer) != other_family) > group.quota:
             message = "The maximum number of rules per security group has been reached."
             raise AwsError("RulesPerSecurityGroupLimitExceeded", message)
     for rule in rules:
@@ -280,13 +307,38 @@ def _rules_by_id(account, ids):
     return [rules[i] for i in ids]
 
 
-def update_security_group_rule_descriptions_ingress(account, request):
-    for entry in request["SecurityGroupRuleDescriptions"]:
+def _redescribe(account, request, egress):
+    rules = {r.key: r for r in _group(account, request["GroupId"]).rules}
+    for asked in _requested_rules(account, request, egress):
+        if asked.key not in rules:
+            raise AwsError("InvalidPermission.NotFound", "The specified rule does not exist in this security group.")
+        rules[asked.key].description = asked.description
+    for entry in request.get("SecurityGroupRuleDescriptions", []):
         _rules_by_id(account, [entry["SecurityGroupRuleId"]])[0].description = entry.get("Description")
     return {"Return": True}
 
 
-update_security_group_rule_descriptions_egress = update_security_group_rule_descriptions_ingress
+def update_security_group_rule_descriptions_ingress(account, request):
+    return _redescribe(account, request, egress=False)
+
+
+def update_security_group_rule_descriptions_egress(account, request):
+    return _redescribe(account, request, egress=True)
+
+
+def modify_security_group_rules(account, request):
+    """Only a change of description is modelled."""
+    for entry in request["SecurityGroupRules"]:
+        [rule] = _rules_by_id(account, [entry["SecurityGroupRuleId"]])
+        asked = entry["SecurityGroupRule"]
+        peers = [asked[key] for key in ("CidrIpv4", "CidrIpv6", "PrefixListId", "ReferencedGroupId") if key in asked]
+        if len(peers) != 1 or "IpProtocol" not in asked:
+            raise AwsError("InvalidParameterValue", "A rule needs a protocol and exactly one peer")
+        protocol = _PROTOCOL_NAMES.get(asked["IpProtocol"], asked["IpProtocol"].lower())
+        if (rule.egress, protocol, asked.get("FromPort", -1), asked.get("ToPort", -1), *peers) != rule.key:
+            raise NotModelled("modifying more of a rule than its description")
+        rule.description = asked.get("Description")
+    return {"Return": True}
 
 
 def create_tags(account, request):
@@ -297,3 +349,68 @@ def create_tags(account, request):
 def delete_tags(account, request):
     for rule in _rules_by_id(account, request["Resources"]):
         rule.tags = {k: v for k, v in rule.tags.items() if k not in tag_map(request["Tags"])}
+
+
+def _prefix_list(account, request):
+    if request["PrefixListId"] not in account.prefix_lists:
+        raise AwsError("InvalidPrefixListID.NotFound", f"The prefix list ID '{request['PrefixListId']}' does not exist")
+    return account.prefix_lists[request["PrefixListId"]]
+
+
+def _described_list(account, p):
+    return {
+        "PrefixListId": p.id, "PrefixListName": p.id, "PrefixListArn": account.arn("ec2", f"prefix-list/{p.id}"),
+        "AddressFamily": p.family, "MaxEntries": p.size, "Version": p.version, "OwnerId": account.number,
+        "State": "modify-in-progress" if p.busy else "modify-complete", "Tags": tag_list(p.tags),
+    }  # fmt: skip
+
+
+def describe_managed_prefix_lists(account, request):
+    facts = lambda p: {"prefix-list-id": p.id, "prefix-list-name": p.id, "owner-id": account.number}
+    missing = "InvalidPrefixListID.NotFound"
+    found, token = _select(account, request, account.prefix_lists, facts, "PrefixListIds", missing, range(1, 101))
+    described = [_described_list(account, p) for p in found]
+    for p in found:
+        p.busy = max(0, p.busy - 1)
+    return {"PrefixLists": described, "NextToken": token}
+
+
+def get_managed_prefix_list_entries(account, request):
+    p = _prefix_list(account, request)
+    if request.get("MaxResults", 100) > 100:
+        raise AwsError("InvalidParameterValue", "Value for parameter maxResults is invalid")
+    entries = [{"Cidr": c, "Description": d} for c, d in p.earlier.get(request.get("TargetVersion"), p.entries).items()]
+    found, token = account.page(entries, request.get("NextToken"), request.get("MaxResults", 100))
+    return {"Entries": found, "NextToken": token}
+
+
+def get_managed_prefix_list_associations(account, request):
+    p = _prefix_list(account, request)
+    users = [g for g in account.security_groups.values() if any(r.peer == p.id for r in g.rules)]
+    found, token = account.page(users, request.get("NextToken"), request.get("MaxResults"))
+    return {"PrefixListAssociations": [{"ResourceId": g.id, "ResourceOwner": account.number} for g in found], "NextToken": token}
+
+
+def modify_managed_prefix_list(account, request):
+    p, added, removed = _prefix_list(account, request), request.get("AddEntries", []), request.get("RemoveEntries", [])
+    add, remove = {e["Cidr"]: e.get("Description") for e in added}, {e["Cidr"] for e in removed}
+    if request.keys() & {"MaxEntries", "PrefixListName"}:
+        raise NotModelled("resizing or renaming a prefix list")
+    if request.get("RemoveEntries") == []:
+        raise AwsError("InvalidRequest", "The request received was invalid.")
+    if p.busy:
+        p.busy -= 1
+        message = f"The request cannot be completed while the prefix list ({p.id}) is in the current state (modify-in-progress)"
+        raise AwsError("IncorrectState", message)
+    if request.get("CurrentVersion") != p.version:
+        raise AwsError("PrefixListVersionMismatch", "The prefix list has the incorrect version number")
+    wrong = [c for c in add if str(ip_network(c, strict=False)) != c or f"IPv{ip_network(c).version}" != p.family]
+    if wrong or len(added) + len(removed) > 100 or add.keys() & remove:
+        raise AwsError("InvalidParameterValue", f"The entries are not valid {wrong}")
+    if len(add) < len(added) or add.keys() & p.entries.keys() or remove - p.entries.keys():
+        raise AwsError("InvalidPrefixListModification", "An entry to add exists, or one to remove does not exist.")
+    if len(p.entries) + len(add) - len(remove) > p.size:
+        raise AwsError("PrefixListMaxEntriesExceeded", "You've reached the maximum number of entries for the prefix list.")
+    p.change(add, remove)
+    p.busy = 1
+    return {"PrefixList": _described_list(account, p)}

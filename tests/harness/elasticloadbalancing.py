@@ -1,13 +1,16 @@
 """A model of ELBv2 target groups and their targets. Each public function is the action of that name."""
 
 import re
+from collections import Counter
 from ipaddress import ip_address, ip_network
 
+from . import attributes
 from .cloud import Target, tag_list, tag_map
 from .wire import AwsError
 
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
 _PRIVATE = [ip_network(c) for c in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")]
+_GENEVE_MATCHER = {"HttpCode": "200-399"}
 _REASONS = {
     "initial": "Elb.RegistrationInProgress",
     "unhealthy": "Target.FailedHealthChecks",
@@ -80,14 +83,26 @@ def _zone_of_address(account, group, target):
     return zone
 
 
+def _zone_of(account, target_id, registered_in):
+    instance = account.instances.get(target_id)
+    return instance.subnet.zone if instance else registered_in
+
+
 def register_targets(account, request):
     group = _group(account, request["TargetGroupArn"])
     if not 1 <= len(request["Targets"]) <= 200:
         raise _invalid("Between 1 and 200 targets must be specified")
+    if "QUIC" in group.settings["Protocol"] and not all("QuicServerId" in target for target in request["Targets"]):
+        raise _invalid("A QUIC server ID is required")
     check = _check_instance if group.settings["TargetType"] == "instance" else _zone_of_address
     zones = {_key(group, target): check(account, group, target) for target in request["Targets"]}
     if len(zones.keys() | group.targets.keys()) > group.quota:
         raise AwsError("TooManyTargets", f"The maximum number of targets '{group.quota}' has been reached")
+    after = {key: t.zone for key, t in group.targets.items()} | zones
+    per_zone = Counter(_zone_of(account, target_id, zone) for (target_id, _), zone in after.items())
+    if max(per_zone.values()) > group.zone_quota:
+        message = f"You cannot have more than {group.zone_quota} targets per network load balancer per Availability Zone"
+        raise AwsError("TooManyTargets", message)
     for key in zones.keys() - group.registered:
         group.targets[key] = Target(zones[key], group.first_state)
 
@@ -120,6 +135,13 @@ def _health(account, group, target_id, target):
     return {"State": target.state, "Reason": _REASONS.get(target.state)}
 
 
+def _override(account, group, target_id, target):
+    zone = _zone_of(account, target_id, target and target.zone)
+    if group.balancer and zone in group.balancer.shifted:
+        return {"State": "zonal_shift_active", "Reason": "AdministrativeOverride.ZonalShiftActive"}
+    return {"State": "no_override", "Reason": "AdministrativeOverride.NoOverride"}
+
+
 def describe_target_health(account, request):
     group = _group(account, request["TargetGroupArn"])
     keys = [_key(group, target) for target in request.get("Targets", [])] or list(group.targets)
@@ -128,6 +150,7 @@ def describe_target_health(account, request):
         "Target": {"Id": target_id, "Port": port, "AvailabilityZone": target and target.zone},
         "HealthCheckPort": port if check_port == "traffic-port" else check_port,
         "TargetHealth": _health(account, group, target_id, target),
+        "AdministrativeOverride": _override(account, group, target_id, target),
     } for target_id, port in keys for target in [group.targets.get((target_id, port))]]}  # fmt: skip
 
 
@@ -160,9 +183,10 @@ def describe_load_balancers(account, request):
     return {"NextMarker": token, "LoadBalancers": [{
         "LoadBalancerArn": b.arn, "LoadBalancerName": b.arn.split("/")[2], "Type": b.kind, "Scheme": b.scheme,
         "VpcId": b.subnets[0].vpc.id, "State": {"Code": "active"},
-        "IpAddressType": "dualstack" if all(s.cidr6 for s in b.subnets) else "ipv4",
+        "IpAddressType": "dualstack" if b.dual_stack else "ipv4",
         "AvailabilityZones": [{"ZoneName": s.zone, "SubnetId": s.id} for s in b.subnets],
         "SecurityGroups": [g.id for g in b.groups] or None,
+        "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic": b.private_link if b.kind == "network" and b.groups else None,
     } for b in found]}  # fmt: skip
 
 
@@ -179,13 +203,24 @@ def modify_target_group_attributes(account, request):
     group, changes = _group(account, request["TargetGroupArn"]), tag_map(request["Attributes"])
     for key in changes.keys() - group.attributes.keys():
         raise _invalid(f"Target group attribute key '{key}' is not recognized")
+    if refusal := attributes.refusal(group.settings, group.attributes | changes):
+        raise _invalid(refusal)
+    zones = {target.zone for target in group.targets.values()}
+    if changes.get(CROSS_ZONE) == "false" and "all" in zones and group.settings["Protocol"] in attributes.WEB:
+        message = "Cross-zone load balancing cannot be disabled while targets are registered in all zones"
+        raise AwsError("InvalidConfigurationRequest", message)
     group.attributes |= changes
     return {"Attributes": tag_list(group.attributes)}
 
 
 def _check_health_settings(settings):
-    if settings["HealthCheckTimeoutSeconds"] > settings["HealthCheckIntervalSeconds"]:
-        raise _invalid("Health check timeout must be smaller than the interval")
+    timeout, interval = settings["HealthCheckTimeoutSeconds"], settings["HealthCheckIntervalSeconds"]
+    if timeout > interval or (timeout == interval and settings["Protocol"] in ("HTTP", "HTTPS")):
+        raise _invalid(f"Health check timeout '{timeout}' must be smaller than the interval '{interval}'")
+    if not re.fullmatch(r"[ -~]{1,1024}", settings.get("HealthCheckPath", "/")):
+        raise _invalid("The health check path must be 1 to 1024 printable ASCII characters")
+    if settings["Protocol"] == "GENEVE" and settings.get("Matcher", _GENEVE_MATCHER) != _GENEVE_MATCHER:
+        raise _invalid("The matcher of a GENEVE target group must be '200-399'")
 
 
 def create_target_group(account, request):

@@ -4,6 +4,7 @@ import uuid
 from datetime import UTC, datetime
 
 from .autoscaling import lifecycle_token
+from .ecs import described
 from .gateway import HOME, REGION
 
 OPERATOR = f"arn:aws:iam::{HOME}:user/on-call"
@@ -64,6 +65,21 @@ def lifecycle_action(group, hook, instance, **route):
         "Origin": "EC2" if launching else "AutoScalingGroup", "Destination": "AutoScalingGroup" if launching else "EC2",
     } | route  # fmt: skip
     return event("aws.autoscaling", f"EC2 Instance-{'launch' if launching else 'terminate'} Lifecycle Action", detail)
+
+
+def task_change(account, task):
+    detail = described(account, task)
+    detail["attachments"] = [a | {"type": a["type"].replace("ElasticNetworkInterface", "eni")} for a in detail["attachments"]]
+    return event("aws.ecs", "ECS Task State Change", detail, [detail["taskArn"]]) | {"account": account.number}
+
+
+def failover(cluster):
+    arn = f"arn:aws:rds:{REGION}:{HOME}:cluster:{cluster}"
+    detail = {
+        "EventCategories": ["failover"], "SourceType": "CLUSTER", "SourceArn": arn, "SourceIdentifier": cluster,
+        "Date": datetime.now(UTC).isoformat(), "Message": "Completed failover", "EventID": "RDS-EVENT-0071",
+    }  # fmt: skip
+    return event("aws.rds", "RDS DB Cluster Event", detail, [arn])
 
 
 def api_call(service, name, parameters, role=None):

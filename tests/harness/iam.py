@@ -4,7 +4,9 @@ import json
 import re
 from fnmatch import fnmatchcase
 
+from .autoscaling import group_of
 from .cloud import tag_map
+from .ecs import cluster_arn, task_arn
 
 _TRANSACTION_PARTS = {"Put": "PutItem", "Update": "UpdateItem", "Delete": "DeleteItem", "Get": "GetItem",
                       "ConditionCheck": "ConditionCheckItem"}  # fmt: skip
@@ -22,8 +24,9 @@ def as_text(value):
 def denial(statements, account, call):
     """Name the first permission that the call needs and the statements do not give, if any."""
     for action, resource, keys in _needs(account, call):
-        if not allows(statements, account, f"{call.service}:{action}", resource, keys):
-            return f"{call.service}:{action} on {resource}"
+        action = action if ":" in action else f"{call.service}:{action}"
+        if not allows(statements, account, action, resource, keys):
+            return f"{action} on {resource}"
     return None
 
 
@@ -90,10 +93,19 @@ def _needs(account, call):
     elif service == "sts":
         if action == "AssumeRole":
             yield action, request["RoleArn"], {}
+    elif service == "events":
+        for entry in request["Entries"]:
+            bus = entry.get("EventBusName", "default").rsplit("/", 1)[-1]
+            keys = {"events:source": entry["Source"], "events:detail-type": entry["DetailType"]}
+            yield action, account.arn(service, f"event-bus/{bus}"), keys
+    elif service == "ecs":
+        yield from _ecs_needs(account, action, request)
+    elif service == "rds":
+        yield action, account.arn(service, "cluster:*" if "Cluster" in action else "db:*"), {}
     elif action.startswith("Describe"):
         yield action, "*", {}
     elif service == "autoscaling":
-        name = request["AutoScalingGroupName"]
+        name = request.get("AutoScalingGroupName") or getattr(group_of(account, request["InstanceId"]), "name", "")
         arn = account.arn(service, f"autoScalingGroup:0:autoScalingGroupName/{name}")
         yield action, arn, _resource_tags(service, account.scaling_groups.get(name))
     elif service == "ec2":
@@ -109,13 +121,32 @@ def _needs(account, call):
         for arn in request.get("ResourceArns") or [request["TargetGroupArn"]]:
             if arn in account.target_groups:
                 yield action, arn, keys | _resource_tags(service, account.target_groups[arn])
+                if action == "RegisterTargets" and account.target_groups[arn].settings["IpAddressType"] == "ipv6":
+                    yield "ec2:DescribeVpcPeeringConnections", "*", {}
+
+
+def _ecs_needs(account, action, request):
+    keys = {"ecs:cluster": cluster_arn(account, request.get("cluster", "default"))}
+    tasks = [task for name in request.get("tasks", []) if (task := account.tasks.get(name.rsplit("/", 1)[-1]))]
+    for task in tasks:
+        yield action, task_arn(account, task), keys | _resource_tags("ecs", task)
+    if not tasks:
+        kind = {"DescribeServices": "service", "DescribeContainerInstances": "container-instance", "DescribeClusters": "cluster"}
+        resource = "task" if "tasks" in request else kind.get(action)
+        yield (
+            action,
+            account.arn("ecs", f"{resource}/{request.get('cluster', 'default').rsplit('/', 1)[-1]}/0") if resource else "*",
+            keys,
+        )
 
 
 def _ec2_needs(account, action, request):
     rules = {r.id: r for g in account.security_groups.values() for r in g.rules}
-    for rule_id in request.get("Resources", []):
+    for rule_id in request.get("Resources", []) + [r["SecurityGroupRuleId"] for r in request.get("SecurityGroupRules", [])]:
         keys = _request_tags(tag_map(request.get("Tags"))) | _resource_tags("ec2", rules.get(rule_id))
         yield action, account.arn("ec2", f"security-group-rule/{rule_id}"), keys
+    if prefix_list := account.prefix_lists.get(request.get("PrefixListId")):
+        yield action, account.arn("ec2", f"prefix-list/{prefix_list.id}"), _resource_tags("ec2", prefix_list)
     if group := account.security_groups.get(request.get("GroupId")):
         yield action, account.arn("ec2", f"security-group/{group.id}"), _resource_tags("ec2", group)
     for spec in request.get("TagSpecifications", []):

@@ -48,6 +48,7 @@ class Stack:
             self.dynamodb.create_table(TableName=template.name(table), BillingMode="PAY_PER_REQUEST", **shape)
         for queue in template.resources("AWS::SQS::Queue"):
             sqs.create_queue(QueueName=template.name(queue))
+        self.variables = {}  # more of the environment, for the function and the tool
         self.functions, self.outcomes, self.dead_letters, self._stored = [], [], [], {}
         self.ready, self.delayed = [], []  # (queue ARN or None, payload, deliveries so far, delay in seconds)
 
@@ -67,7 +68,7 @@ class Stack:
 
     def start_function(self, under=()):
         variables = {k: as_text(v) for k, v in self.settings.get("Environment", {}).get("Variables", {}).items()}
-        variables |= environment(self.gateway, "function") | {
+        variables |= environment(self.gateway, "function") | self.variables | {
             "AWS_LAMBDA_FUNCTION_NAME": self.arn.rsplit(":", 1)[1], "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(self.settings.get("MemorySize", 128)),
             "AWS_LAMBDA_LOG_GROUP_NAME": "group", "AWS_LAMBDA_LOG_STREAM_NAME": "stream",
@@ -79,7 +80,7 @@ class Stack:
     def invoke(self, payload, function=None):
         """Invoke once, in a warm environment if there is one."""
         function = function or next((f for f in self.functions if f.alive), None) or self.start_function()
-        self.gateway.statements = self.statements
+        self.gateway.statements["function"] = self.statements
         self.outcomes.append(outcome := function.invoke(payload, self.seconds))
         return outcome
 
