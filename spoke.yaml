@@ -61,8 +61,15 @@ Parameters:
     Description: >-
       Roles or users that may also assume the role, separated by commas. `lbsync plan` and `lbsync doctor` look
       into this account with their operator's credentials. They get all that Access allows.
+  AlarmTopic:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256})?$'
+    ConstraintDescription: must be the ARN of a standard SNS topic
+    Description: ARN of an SNS topic in this Region that hears when the alarm starts and ends.
 
 Conditions:
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
   HasRole: !Equals [!Ref CreateRole, "true"]
   HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
   HasOperators: !Not [!Equals [!Ref OperatorArns, ""]]
@@ -101,7 +108,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
-                  - autoscaling:DescribeLifecycleHooks # For `lbsync doctor`.
+                  - autoscaling:DescribeLifecycleHooks
                   - ec2:DescribeAvailabilityZones
                   - ec2:DescribeInstances
                   - ec2:DescribeInternetGateways # ELB calls it as the caller of RegisterTargets and CreateTargetGroup.
@@ -109,6 +116,7 @@ Resources:
                   - ec2:DescribeSecurityGroupRules
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - ec2:DescribeVpcPeeringConnections # ELB calls it to register an IPv6 target.
                   - ec2:DescribeVpcs
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTags
@@ -249,12 +257,30 @@ Resources:
   InstanceEvents:
     Type: AWS::Events::Rule
     Properties:
-      Description: Instance state changes and Spot warnings
+      Description: Instances that stop or end, and Spot warnings
       EventPattern:
         source: [aws.ec2]
-        detail-type:
-          - EC2 Instance State-change Notification
-          - EC2 Spot Instance Interruption Warning
+        $or:
+          - detail-type: [EC2 Spot Instance Interruption Warning]
+          - detail-type: [EC2 Instance State-change Notification]
+            detail:
+              state: [{anything-but: [pending, running]}]
+      Targets:
+        - Id: hub
+          Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
+          RoleArn: !GetAtt ForwardingRole.Arn
+
+  LaunchEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instances that start, and Auto Scaling's launches
+      EventPattern:
+        source: [aws.autoscaling, aws.ec2]
+        $or:
+          - detail-type: [EC2 Instance Launch Successful, EC2 Instance Launch Unsuccessful]
+          - detail-type: [EC2 Instance State-change Notification]
+            detail:
+              state: [pending, running]
       Targets:
         - Id: hub
           Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
@@ -278,12 +304,10 @@ Resources:
   ScalingEvents:
     Type: AWS::Events::Rule
     Properties:
-      Description: Auto Scaling results and lifecycle actions
+      Description: Auto Scaling's terminations and lifecycle actions
       EventPattern:
         source: [aws.autoscaling]
         detail-type:
-          - EC2 Instance Launch Successful
-          - EC2 Instance Launch Unsuccessful
           - EC2 Instance Terminate Successful
           - EC2 Instance Terminate Unsuccessful
           - EC2 Instance-launch Lifecycle Action
@@ -308,10 +332,12 @@ Resources:
             - EnterStandby
             - ExitStandby
             # EC2
+            - AssociateAddress
             - AttachNetworkInterface
             - AuthorizeSecurityGroupEgress
             - AuthorizeSecurityGroupIngress
             - DeleteSecurityGroup
+            - DisassociateAddress
             - ModifyInstanceAttribute
             - ModifyNetworkInterfaceAttribute
             - ModifySecurityGroupRules
@@ -331,6 +357,7 @@ Resources:
             - ModifyTargetGroup
             - ModifyTargetGroupAttributes
             - RegisterTargets
+            - SetIpAddressType
             - SetSecurityGroups
             - SetSubnets
           errorCode: [{exists: false}]
@@ -347,6 +374,68 @@ Resources:
         - Id: hub
           Arn: !Sub arn:${AWS::Partition}:events:${HubRegion}:${HubAccountId}:event-bus/default
           RoleArn: !GetAtt ForwardingRole.Arn
+
+  DeliveryAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: >-
+        Events do not reach the lbsync hub, so changes here wait for its sweep. Check that the
+        hub's AllowedRoles has this spoke's role.
+      Metrics:
+        - {Id: failures, Expression: SUM(METRICS()), Label: Failed deliveries, ReturnData: true}
+        - Id: instance
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref InstanceEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: launch
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref LaunchEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: tag
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref TagEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: scaling
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref ScalingEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: call
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref CallEvents}]
+            Period: 300
+            Stat: Sum
+      # Events can be rare, and a quiet spell does not mean that the path is mended.
+      EvaluationPeriods: 12
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
 
 Outputs:
   RoleArn:

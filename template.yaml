@@ -112,14 +112,25 @@ Resources:
           SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
         - !Ref AWS::NoValue
       Events:
+        # Any batching window can hold a message for 20 s, and without one a batch is 10 at most.
         Work:
           Type: SQS
           Properties:
             Queue: !GetAtt WorkQueue.Arn
+            BatchSize: 10
+            # Stated, so that an update cannot leave an earlier window in place.
+            MaximumBatchingWindowInSeconds: 0
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            # The least that Lambda allows. More would only contend for leases and request quotas.
+            ScalingConfig:
+              MaximumConcurrency: 2
+        Batched:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt BatchedQueue.Arn
             BatchSize: 500
             MaximumBatchingWindowInSeconds: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            # The least that Lambda allows. More would only contend for leases and request quotas.
             ScalingConfig:
               MaximumConcurrency: 2
         Bindings:
@@ -182,6 +193,10 @@ Resources:
                 Effect: Allow
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage, sqs:SendMessage]
                 Resource: !GetAtt WorkQueue.Arn
+              - Sid: ReadBatchedQueue
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt BatchedQueue.Arn
               - Sid: ReportFailedStreamBatches
                 Effect: Allow
                 Action: sqs:SendMessage
@@ -195,6 +210,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeLifecycleHooks
                   - ec2:DescribeAvailabilityZones
                   - ec2:DescribeInstances
                   - ec2:DescribeInternetGateways # ELB calls it as the caller of RegisterTargets and CreateTargetGroup.
@@ -202,6 +218,7 @@ Resources:
                   - ec2:DescribeSecurityGroupRules
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - ec2:DescribeVpcPeeringConnections # ELB calls it to register an IPv6 target.
                   - ec2:DescribeVpcs
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTags
@@ -398,8 +415,21 @@ Resources:
     Properties:
       QueueName: !Sub ${AWS::StackName}-work
       SqsManagedSseEnabled: true
-      # Six timeouts and the batching window, as Lambda advises.
-      VisibilityTimeout: 721
+      # Longer than a run, but not the six timeouts that Lambda advises: a hook would not last.
+      VisibilityTimeout: 180
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  # What can wait comes in bursts, which a batching window turns into one run.
+  BatchedQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-batched
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
         maxReceiveCount: 5
@@ -428,23 +458,56 @@ Resources:
               ArnEquals:
                 aws:SourceArn:
                   - !GetAtt InstanceEvents.Arn
-                  - !GetAtt TagEvents.Arn
                   - !GetAtt ScalingEvents.Arn
+
+  BatchedQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref BatchedQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt BatchedQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt LaunchEvents.Arn
+                  - !GetAtt TagEvents.Arn
                   - !GetAtt CallEvents.Arn
 
   # No pattern names an account or a Region, so what spokes forward matches too.
   InstanceEvents:
     Type: AWS::Events::Rule
     Properties:
-      Description: Instance state changes and Spot warnings
+      Description: Instances that stop or end, and Spot warnings
       EventPattern:
         source: [aws.ec2]
-        detail-type:
-          - EC2 Instance State-change Notification
-          - EC2 Spot Instance Interruption Warning
+        $or:
+          - detail-type: [EC2 Spot Instance Interruption Warning]
+          - detail-type: [EC2 Instance State-change Notification]
+            detail:
+              state: [{anything-but: [pending, running]}]
       Targets:
         - Id: work
           Arn: !GetAtt WorkQueue.Arn
+
+  LaunchEvents:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instances that start, and Auto Scaling's launches
+      EventPattern:
+        source: [aws.autoscaling, aws.ec2]
+        $or:
+          - detail-type: [EC2 Instance Launch Successful, EC2 Instance Launch Unsuccessful]
+          - detail-type: [EC2 Instance State-change Notification]
+            detail:
+              state: [pending, running]
+      Targets:
+        - Id: work
+          Arn: !GetAtt BatchedQueue.Arn
 
   TagEvents:
     Type: AWS::Events::Rule
@@ -458,17 +521,15 @@ Resources:
           resource-type: [instance, network-interface, security-group, targetgroup]
       Targets:
         - Id: work
-          Arn: !GetAtt WorkQueue.Arn
+          Arn: !GetAtt BatchedQueue.Arn
 
   ScalingEvents:
     Type: AWS::Events::Rule
     Properties:
-      Description: Auto Scaling results and lifecycle actions
+      Description: Auto Scaling's terminations and lifecycle actions
       EventPattern:
         source: [aws.autoscaling]
         detail-type:
-          - EC2 Instance Launch Successful
-          - EC2 Instance Launch Unsuccessful
           - EC2 Instance Terminate Successful
           - EC2 Instance Terminate Unsuccessful
           - EC2 Instance-launch Lifecycle Action
@@ -492,10 +553,12 @@ Resources:
             - EnterStandby
             - ExitStandby
             # EC2
+            - AssociateAddress
             - AttachNetworkInterface
             - AuthorizeSecurityGroupEgress
             - AuthorizeSecurityGroupIngress
             - DeleteSecurityGroup
+            - DisassociateAddress
             - ModifyInstanceAttribute
             - ModifyNetworkInterfaceAttribute
             - ModifySecurityGroupRules
@@ -515,6 +578,7 @@ Resources:
             - ModifyTargetGroup
             - ModifyTargetGroupAttributes
             - RegisterTargets
+            - SetIpAddressType
             - SetSecurityGroups
             - SetSubnets
           errorCode: [{exists: false}]
@@ -528,7 +592,7 @@ Resources:
                   - exists: false
       Targets:
         - Id: work
-          Arn: !GetAtt WorkQueue.Arn
+          Arn: !GetAtt BatchedQueue.Arn
 
   # spoke.yaml forwards events as its role's name plus -events-REGION, so AllowedRoles says who may send.
   # Another Region of this account needs no statement here.
@@ -665,6 +729,105 @@ Resources:
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
       OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
 
+  WorkAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: >-
+        Terminations, hooks and follow-ups are not being read. Check that the queue's event source
+        mapping is enabled, and that the function is not throttled.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt WorkQueue.QueueName}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1200 # A follow-up's delay, of up to 900 s, may count as age.
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  BatchedAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: >-
+        Launches, tag changes and CloudTrail's events are not being read. Check that the queue's event source
+        mapping is enabled, and that the function is not throttled.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt BatchedQueue.QueueName}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 600
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  # The sweep's rule is left to the next alarm, as its first tick can come before its permission.
+  DeliveryAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: >-
+        EventBridge could not put an event on a queue, so changes wait for the sweep. Check the
+        queues' policies.
+      Metrics:
+        - {Id: failures, Expression: SUM(METRICS()), Label: Failed deliveries, ReturnData: true}
+        - Id: instance
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref InstanceEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: launch
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref LaunchEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: tag
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref TagEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: scaling
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref ScalingEvents}]
+            Period: 300
+            Stat: Sum
+        - Id: call
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{Name: RuleName, Value: !Ref CallEvents}]
+            Period: 300
+            Stat: Sum
+      # Events can be rare, and a quiet spell does not mean that the path is mended.
+      EvaluationPeriods: 12
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
   MissedSweepAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -743,6 +906,7 @@ Resources:
           {"type": "alarm", "width": 24, "height": 3, "properties": {
             "title": "Alarms",
             "alarms": ["${ErrorsAlarm.Arn}", "${DeadLettersAlarm.Arn}", "${MissedSweepAlarm.Arn}",
+                       "${WorkAgeAlarm.Arn}", "${BatchedAgeAlarm.Arn}", "${DeliveryAlarm.Arn}",
                        "${HeldAlarm.Arn}", "${DegradedAlarm.Arn}", "${InvalidAlarm.Arn}"]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Work", "region": "${AWS::Region}", "stat": "Sum",
@@ -778,7 +942,21 @@ Resources:
             "metrics": [
               ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${WorkQueue.QueueName}"],
               ["AWS/SQS", "ApproximateNumberOfMessagesDelayed", "QueueName", "${WorkQueue.QueueName}"],
-              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}}
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${BatchedQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Oldest message", "region": "${AWS::Region}", "stat": "Maximum",
+            "metrics": [
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${WorkQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${BatchedQueue.QueueName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Failed deliveries", "region": "${AWS::Region}", "stat": "Sum",
+            "metrics": [
+              ["AWS/Events", "FailedInvocations", "RuleName", "${InstanceEvents}"],
+              ["AWS/Events", "FailedInvocations", "RuleName", "${LaunchEvents}"],
+              ["AWS/Events", "FailedInvocations", "RuleName", "${TagEvents}"],
+              ["AWS/Events", "FailedInvocations", "RuleName", "${ScalingEvents}"],
+              ["AWS/Events", "FailedInvocations", "RuleName", "${CallEvents}"]]}}
         ]}
 
 Outputs:
@@ -801,7 +979,7 @@ Outputs:
     Description: The table of status, history and ownership
     Value: !Ref StateTable
   WorkQueueUrl:
-    Description: The queue of events, follow-ups and requests
+    Description: The queue of urgent events, follow-ups and requests
     Value: !Ref WorkQueue
   DeadLetterQueueUrl:
     Description: The queue of triggers that failed on every try

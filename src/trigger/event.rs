@@ -24,6 +24,8 @@ pub struct Things {
     pub others: BTreeSet<String>,
     /// A rule changed in a group that the event gives only by name.
     pub some_rule: bool,
+    /// A public address moved. The event never names the interface that lost it.
+    pub some_public_address: bool,
     /// A launch raises such an event before its instance runs, and another when it does.
     pub may_precede_start: bool,
     /// It is a Spot interruption warning, with its time if that is readable.
@@ -79,6 +81,8 @@ fn concern_of(event: EventBridgeEvent, payload: &Value) -> Option<(Concern, Caus
             things.some_rule = call.contains("SecurityGroup")
                 && parameters.get("groupName").is_some()
                 && parameters.get("groupId").is_none();
+            things.some_public_address =
+                matches!(&*call, "AssociateAddress" | "DisassociateAddress");
             cause = Cause {
                 caller: text(&detail["userIdentity"]["arn"])
                     .or_else(|| text(&detail["userIdentity"]["invokedBy"])),
@@ -192,6 +196,18 @@ mod tests {
             Concern::Things(things) => things,
             other => panic!("{other:?}"),
         }
+    }
+
+    #[test]
+    fn an_address_that_moves_concerns_its_new_holder_and_whoever_lost_it() {
+        let taken = things("AssociateAddress", &json!({"networkInterfaceId": "eni-1"}));
+        assert_eq!(taken.interfaces, ["eni-1".into()].into());
+        let lost = things(
+            "DisassociateAddress",
+            &json!({"associationId": "eipassoc-1"}),
+        );
+        assert!(taken.some_public_address && lost.some_public_address);
+        assert!(!things("AttachNetworkInterface", &json!({})).some_public_address);
     }
 
     #[test]

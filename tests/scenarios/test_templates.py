@@ -117,6 +117,7 @@ FORBIDDEN = [
 @pytest.mark.parametrize("access", ACCESS)
 def test_the_spoke_role_may_do_its_job_and_no_more(access):
     may = permits(spoke(Access=access), "Role")
+    assert may("ec2:DescribeVpcPeeringConnections", "*")
     assert may("ec2:DescribeInstances", "*") and may("autoscaling:DescribeLifecycleHooks", "*")
     assert [need for need in NEEDED if may(*need)] == ([] if access == "read-only" else NEEDED)
     assert [need for need in FORBIDDEN if may(*need)] == []
@@ -134,7 +135,6 @@ def test_only_account_access_reaches_groups_that_did_not_opt_in(access, tags):
 def test_the_two_roles_have_the_same_reach(access):
     ours, theirs = policies(hub(Access=access), "FunctionRole"), policies(spoke(HOME, Access=access), "Role")
     del ours["stack"]
-    theirs["read"][0]["Action"].remove("autoscaling:DescribeLifecycleHooks")
     assert ours == theirs
 
 
@@ -242,8 +242,13 @@ def test_in_a_vpc_lambda_may_manage_interfaces_but_the_code_may_not():
     assert may("ec2:DescribeNetworkInterfaces", "*", from_code) and may("ec2:DescribeSubnets", "*", from_code)
 
 
+def watched(alarm):
+    """The metrics that an alarm looks at: its own, or those that its expression adds up."""
+    return [part["MetricStat"]["Metric"] for part in alarm.get("Metrics", []) if "MetricStat" in part] or [alarm]
+
+
 def alarms(template):
-    return {alarm["MetricName"]: alarm for alarm in template.resources("AWS::CloudWatch::Alarm").values()}
+    return {watched(alarm)[0]["MetricName"]: alarm for alarm in template.resources("AWS::CloudWatch::Alarm").values()}
 
 
 def window(alarm):
@@ -251,14 +256,91 @@ def window(alarm):
 
 
 def test_alarms_notify_only_when_there_is_a_topic():
-    silent, loud = alarms(hub()), alarms(hub(AlarmTopic=TOPIC))
-    phases = {"HeldSeconds", "DegradedSeconds", "InvalidSeconds"}
-    assert silent.keys() == phases | {"Errors", "ApproximateNumberOfMessagesVisible", "Sweeps"}
-    assert not any(alarm.keys() & {"AlarmActions", "OKActions"} for alarm in silent.values())
-    assert all(alarm["AlarmActions"] == alarm["OKActions"] == [TOPIC] for alarm in loud.values())
+    for template in (hub, spoke):
+        silent, loud = (template(AlarmTopic=topic).resources("AWS::CloudWatch::Alarm") for topic in ("", TOPIC))
+        assert not any(alarm.keys() & {"AlarmActions", "OKActions"} for alarm in silent.values())
+        assert loud and all(alarm["AlarmActions"] == alarm["OKActions"] == [TOPIC] for alarm in loud.values())
+
+
+def test_each_trouble_has_its_alarm():
+    silent, phases = alarms(hub()), {"HeldSeconds", "DegradedSeconds", "InvalidSeconds"}
+    queues = {"ApproximateNumberOfMessagesVisible", "ApproximateAgeOfOldestMessage"}
+    assert silent.keys() == phases | queues | {"Errors", "FailedInvocations", "Sweeps"}
     assert silent["ApproximateNumberOfMessagesVisible"]["Dimensions"] == [{"Name": "QueueName", "Value": "lbsync-dead-letters"}]
     for metric in phases | {"Sweeps"}:
         assert (silent[metric]["Namespace"], silent[metric]["Dimensions"]) == ("lbsync", [{"Name": "Stack", "Value": "lbsync"}])
+
+
+@pytest.mark.parametrize("template", [hub, spoke])
+def test_one_failed_delivery_of_any_rule_raises_an_alarm(template):
+    template = template()
+    alarm = alarms(template)["FailedInvocations"]
+    assert [(metric["Namespace"], metric["MetricName"], metric["Dimensions"]) for metric in watched(alarm)] == [
+        ("AWS/Events", "FailedInvocations", [{"Name": "RuleName", "Value": template.name(rule)}]) for rule in patterns(template)
+    ]
+    assert [part["Expression"] for part in alarm["Metrics"] if part["ReturnData"]] == ["SUM(METRICS())"]
+    assert (alarm["Threshold"], alarm["DatapointsToAlarm"], alarm["TreatMissingData"]) == (1, 1, "notBreaching")
+
+
+def read_queues(template):
+    """Map the logical id of each queue that feeds the function to its event source mapping."""
+    mappings = {m["EventSourceArn"]: m for m in template.resources("AWS::Lambda::EventSourceMapping").values()}
+    return {name: mappings[arn] for name in template.resources("AWS::SQS::Queue") if (arn := template.arn(name)) in mappings}
+
+
+def test_a_queue_that_is_not_read_raises_an_alarm_and_a_delayed_follow_up_does_not():
+    template = hub()
+    found = template.resources("AWS::CloudWatch::Alarm").values()
+    ages = {a["Dimensions"][0]["Value"]: a["Threshold"] for a in found if a.get("MetricName") == "ApproximateAgeOfOldestMessage"}
+    assert ages.keys() == set(map(template.name, read_queues(template)))
+    assert ages["lbsync-work"] > 900
+
+
+def test_a_failed_batch_is_back_within_two_timeouts():
+    template = hub()
+    timeout = only(template, "AWS::Lambda::Function")["Timeout"]
+    for name, mapping in read_queues(template).items():
+        queue, wait = template.resources("AWS::SQS::Queue")[name], mapping["MaximumBatchingWindowInSeconds"]
+        assert timeout + 20 * bool(wait) <= queue["VisibilityTimeout"] <= 2 * timeout
+        assert queue["RedrivePolicy"]["deadLetterTargetArn"] == template.arn("DeadLetterQueue")
+        assert wait or mapping["BatchSize"] <= 10, "Lambda refuses a larger batch without a window"
+
+
+def test_each_queue_admits_exactly_the_rules_that_feed_it():
+    template = hub()
+    rules = template.resources("AWS::Events::Rule")
+    fed = {(template.arn(name), target["Arn"]) for name in patterns(template) for target in rules[name]["Targets"]}
+    statements = [s for p in template.resources("AWS::SQS::QueuePolicy").values() for s in p["PolicyDocument"]["Statement"]]
+    assert fed == {(rule, s["Resource"]) for s in statements for rule in s["Condition"]["ArnEquals"]["aws:SourceArn"]}
+
+
+# What deployed stacks have. Dropping a resource or a parameter, or changing a name, would break their update.
+DEPLOYED = {
+    hub: (
+        "Access PublicPorts AllowedRoles CreateTrail SweepMinutes AlarmTopic SubnetIds SecurityGroupIds",
+        "Function FunctionWork FunctionBindings FunctionRole LogGroup WorkQueuePolicy SpokeBusPolicy Sweep Trail TrailBucket",
+        {
+            "BindingsTable": "lbsync-bindings",
+            "StateTable": "lbsync-state",
+            "WorkQueue": "lbsync-work",
+            "DeadLetterQueue": "lbsync-dead-letters",
+        },
+    ),
+    spoke: (
+        "HubAccountId HubRegion HubStackName HubRoleArn CreateRole RoleName Access ExternalId OperatorArns",
+        "InstanceEvents TagEvents ScalingEvents CallEvents",
+        {"Role": "lbsync-spoke", "ForwardingRole": "lbsync-spoke-events-eu-west-1"},
+    ),
+}
+
+
+@pytest.mark.parametrize("template", DEPLOYED)
+def test_a_deployed_stack_updates_in_place(template):
+    (parameters, resources, names), template = DEPLOYED[template], template()
+    declared = template.document["Parameters"]
+    assert declared.keys() >= set(parameters.split()) >= {name for name in declared if "Default" not in declared[name]}
+    assert template.document["Resources"].keys() >= set(resources.split())
+    assert {logical: template.name(logical) for logical in names} == names
 
 
 @pytest.mark.parametrize("minutes", [1, 5, 7, 60])
@@ -307,6 +389,7 @@ def test_the_dashboard_shows_every_alarm_and_its_metric():
         (hub, "AlarmTopic", ["", TOPIC], ["on-call", f"{TOPIC}.fifo"]),
         (hub, "SubnetIds", ["", "subnet-0000000a,subnet-0000000b"], ["sg-0000000a", "subnet-0000000a, subnet-0000000b"]),
         (hub, "SecurityGroupIds", ["", "sg-0000000a"], ["default", "sg-0000000a,"]),
+        (spoke, "AlarmTopic", ["", TOPIC], ["on-call", f"{TOPIC}.fifo"]),
         (spoke, "HubRoleArn", [HUB_ROLE], ["", "*", f"arn:aws:iam::{HOME}:root"]),
         (spoke, "HubRegion", [REGION, "us-gov-west-1"], ["", "us-east-1a"]),
         (spoke, "RoleName", ["lbsync-spoke"], ["", "a,b", "r" * 41]),
