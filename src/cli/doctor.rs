@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -15,6 +16,7 @@ use crate::cloud::Cloud;
 use crate::fault::Lookup;
 use crate::ids::{GroupKey, Name, Scope};
 use crate::settings::Settings;
+use crate::snapshot::Hooks;
 use crate::state::{Directive, LastSweep, Memory};
 use crate::status::Phase;
 use crate::store::{Items, ONLY, Queue, Store, StoreError};
@@ -62,6 +64,7 @@ pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
     check_bindings(&stack, &mut diagnosis).await?;
     check_hooks(
         &cloud,
+        settings.parameters.sweep(),
         &bindings,
         &stack.check(stack.store.read_all().await)?,
         &mut diagnosis,
@@ -182,6 +185,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
 
 async fn check_hooks(
     cloud: &Aws,
+    sweep: Duration,
     bindings: &[Binding],
     memories: &BTreeMap<Name, Memory>,
     diagnosis: &mut Diagnosis,
@@ -200,31 +204,44 @@ async fn check_hooks(
                 .map(|(scope, name)| (scope.clone(), name.clone())),
         );
         for (scope, group) in groups {
-            let Some(hooks) = diagnosis.read(
-                "hooks",
-                cloud.lifecycle_hooks(&scope, &group).await.map(Some),
-            ) else {
-                continue;
-            };
-            let named = [
-                ("launch", &binding.lifecycle_hooks.launch),
-                ("terminate", &binding.lifecycle_hooks.terminate),
-            ];
-            for (kind, hook) in named
-                .into_iter()
-                .filter_map(|(kind, hook)| Some((kind, hook.as_ref()?)))
-            {
-                if hooks
-                    .get(hook)
-                    .is_none_or(|found| found.is_launch != (kind == "launch"))
-                {
-                    let message = format!(
-                        "{}: Auto Scaling group {group} has no {kind} hook named {hook}; create it, or correct `lifecycleHooks`",
-                        binding.name
-                    );
-                    diagnosis.find("hooks", message);
-                }
+            let hooks = cloud.lifecycle_hooks(&scope, &group).await;
+            if let Some(hooks) = diagnosis.read("hooks", hooks.map(Some)) {
+                check_named_hooks(binding, &group, &hooks, sweep, diagnosis);
             }
+        }
+    }
+}
+
+fn check_named_hooks(
+    binding: &Binding,
+    group: &str,
+    hooks: &Hooks,
+    sweep: Duration,
+    diagnosis: &mut Diagnosis,
+) {
+    let (name, named) = (&binding.name, &binding.lifecycle_hooks);
+    for (kind, hook) in [("launch", &named.launch), ("terminate", &named.terminate)] {
+        let Some(hook) = hook else { continue };
+        match hooks
+            .get(hook)
+            .filter(|found| found.is_launch == (kind == "launch"))
+        {
+            None => {
+                let message = format!(
+                    "{name}: Auto Scaling group {group} has no {kind} hook named {hook}; \
+                     create it, or correct `lifecycleHooks`"
+                );
+                diagnosis.find("hooks", message);
+            }
+            Some(found) if found.timeout <= sweep => {
+                let (timeout, sweep) = (found.timeout.as_secs(), sweep.as_secs());
+                diagnosis.notes.insert(format!(
+                    "{name}: hook {hook} of Auto Scaling group {group} times out after \
+                     {timeout} s and the sweep comes every {sweep} s, so a lost event would let \
+                     it lapse; raise its heartbeat timeout, or lower SweepMinutes"
+                ));
+            }
+            Some(_) => {}
         }
     }
 }
