@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::binding::{Criteria, HealthCheck, NewGroup};
+use crate::binding::{Criteria, Field, HealthCheck, NewGroup};
 use crate::fault::Lookup;
 use crate::ids::{InstanceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Rule};
@@ -86,6 +86,11 @@ pub trait Cloud {
 
     /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches them.
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
+    /// Unlike a listing by filter, this works while a zone is down, if none of the ids is in it.
+    #[allow(dead_code, reason = "for a listing that has failed")]
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        self.instances(scope, &Criteria::one(Field::Id, ids)).await
+    }
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>>;
     async fn scaling_groups(
         &self,

@@ -6,16 +6,19 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{self as sdk, Filter, IpPermission, Tag};
 
+use super::errors::is_unknown_id;
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{Criteria, Field};
 use crate::cloud::MOST_FILTER_VALUES;
 use crate::fault::Lookup;
-use crate::ids::{RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
+use crate::ids::{InstanceId, RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Instance, Interface, LiveRule, Rules, SecurityGroup, Subnet};
 
 const PAGE: i32 = 1000;
+/// A call that names ids has no pages, and the SDK's instances are large.
+const MOST_IDS: usize = 500;
 
 /// The two kinds of listing describe an interface with different types of the same shape.
 macro_rules! interface {
@@ -76,14 +79,35 @@ impl Session {
         // The SDK's instances are large, so each page is reduced before the next is read.
         let mut found = Vec::new();
         while let Some(page) = self.call(Quota::Ample, || pages.try_next()).await? {
-            found.extend(
-                page.reservations()
-                    .iter()
-                    .flat_map(sdk::Reservation::instances)
-                    .map(instance),
-            );
+            found.extend(instances(page.reservations()));
         }
         Ok(found)
+    }
+
+    pub async fn instances_by_id(&self, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        let found = in_chunks(ids, MOST_IDS, async |ids| {
+            self.existing_instances(ids).await
+        });
+        Ok(found.await?.collect())
+    }
+
+    /// An unknown id fails the call, so those that AWS names are dropped and it is made again.
+    async fn existing_instances(&self, mut ids: Vec<String>) -> Lookup<Vec<Instance>> {
+        while !ids.is_empty() {
+            let request = self
+                .ec2()
+                .describe_instances()
+                .set_instance_ids(Some(ids.clone()))
+                .include_managed_resources(true);
+            match self.call(Quota::Ample, || request.send()).await {
+                Ok(reply) => return Ok(instances(reply.reservations()).collect()),
+                Err(fault) if is_unknown_id(&fault) && ids.iter().any(|id| fault.names(id)) => {
+                    ids.retain(|id| !fault.names(id));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(Vec::new())
     }
 
     pub async fn interfaces(&self, criteria: &Criteria) -> Lookup<Vec<Interface>> {
@@ -375,6 +399,13 @@ fn literal(value: &str) -> String {
 
 fn tags(tags: &[Tag]) -> Tags {
     pairs(tags.iter().map(|tag| (tag.key(), tag.value())))
+}
+
+fn instances(reservations: &[sdk::Reservation]) -> impl Iterator<Item = Instance> {
+    reservations
+        .iter()
+        .flat_map(sdk::Reservation::instances)
+        .map(instance)
 }
 
 fn instance(found: &sdk::Instance) -> Instance {

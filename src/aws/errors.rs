@@ -50,6 +50,11 @@ pub fn classify_as<E: ProvideErrorMetadata + Error + 'static, R: Debug>(
     }
 }
 
+/// Whether EC2 refused a call because an instance that it names does not exist.
+pub fn is_unknown_id(fault: &Fault) -> bool {
+    fault.message.starts_with("InvalidInstanceID.")
+}
+
 /// AWS's own code and words, if it gave any.
 fn answer(metadata: &ErrorMetadata) -> Option<Fault> {
     let (code, words) = (metadata.code()?, metadata.message().unwrap_or_default());

@@ -120,6 +120,10 @@ impl Cloud for Aws {
         self.at(scope).await?.instances(criteria).await
     }
 
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        self.at(scope).await?.instances_by_id(ids).await
+    }
+
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>> {
         self.at(scope).await?.interfaces(criteria).await
     }
