@@ -1,6 +1,6 @@
 //! DNS look-ups, with nothing cached between them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hickory_resolver::TokioResolver;
@@ -14,8 +14,16 @@ use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::Family;
 use crate::snapshot::Question;
 
+/// Names the server to ask in place of the system's.
+const NAMESERVER_VARIABLE: &str = "LBSYNC_NAMESERVER";
+const DNS_PORT: u16 = 53;
+
 pub async fn resolve(question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
-    match tokio::time::timeout(patience, ask(question, patience))
+    let nameserver = match (question.nameserver, std::env::var(NAMESERVER_VARIABLE)) {
+        (None, Ok(text)) if !text.is_empty() => Some(socket_address(&text)?),
+        (own, _) => own,
+    };
+    match tokio::time::timeout(patience, ask(question, nameserver, patience))
         .await
         .unwrap_or(Err(NetError::Timeout))
     {
@@ -37,8 +45,23 @@ pub async fn resolve(question: &Question, patience: Duration) -> Lookup<Vec<IpAd
     }
 }
 
-async fn ask(question: &Question, patience: Duration) -> Result<Vec<IpAddr>, NetError> {
-    let mut builder = match question.nameserver {
+fn socket_address(text: &str) -> Lookup<SocketAddr> {
+    let with_default_port = |address| SocketAddr::new(address, DNS_PORT);
+    text.parse()
+        .or_else(|_| text.parse().map(with_default_port))
+        .map_err(|_| {
+            let message =
+                format!("{NAMESERVER_VARIABLE} is `{text}`, not an address with an optional port");
+            Fault::new(FaultKind::Refused, message)
+        })
+}
+
+async fn ask(
+    question: &Question,
+    nameserver: Option<SocketAddr>,
+    patience: Duration,
+) -> Result<Vec<IpAddr>, NetError> {
+    let mut builder = match nameserver {
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
             server
@@ -69,4 +92,18 @@ async fn ask(question: &Question, patience: Duration) -> Result<Vec<IpAddr>, Net
         .filter_map(|record| record.data.ip_addr())
         .filter(|address| Family::of(*address) == question.family)
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::socket_address;
+
+    #[test]
+    fn a_nameserver_is_an_address_with_an_optional_port() {
+        let read = |text| socket_address(text).map(|address| address.to_string());
+        assert_eq!(read("10.0.0.2").unwrap(), "10.0.0.2:53");
+        assert_eq!(read("fd00::2").unwrap(), "[fd00::2]:53");
+        assert_eq!(read("10.0.0.2:5353").unwrap(), "10.0.0.2:5353");
+        assert!(read("dns.test").unwrap_err().message.contains("`dns.test`"));
+    }
 }

@@ -1,0 +1,106 @@
+"""Every file in examples/ runs as it is, in an account that has what it names, and traffic then gets in."""
+
+import pytest
+import yaml
+from harness import events, traffic
+from harness.cloud import Account
+from harness.gateway import HOME, REGION
+from harness.stack import PROJECT
+from harness.world import ips
+
+EXAMPLES = sorted((PROJECT / "examples").iterdir())
+SPOKES = {"111122223333": "10.2.0.0/20", "444455556666": "10.3.0.0/20"}
+CLIENTS = ["10.0.200.9", "198.51.100.9"]
+
+
+def rename(listed, thing, new_id):
+    del listed[thing.id]
+    thing.id, listed[new_id] = new_id, thing
+
+
+# Each of these builds what its example needs, yields to have it applied, and then looks at the outcome.
+
+
+def web(w, dns):
+    group, fleet = w.group(), w.fleet(2)
+    yield
+    assert group.ids == ips(fleet)
+
+
+def blue_green(w, dns):
+    group, blue = w.group("shop"), w.aws.scaling_group("shop-blue")
+    fleet = [blue.add(instance) for instance in w.fleet(2)]
+    yield
+    assert group.ids == ips(fleet)
+
+
+def listen(w, balancer):
+    """Point a listener at the group that was created."""
+    [group] = w.aws.target_groups.values()
+    group.balancer = balancer
+    listener = {"loadBalancerArn": balancer.arn, "defaultActions": [{"type": "forward", "targetGroupArn": group.arn}]}
+    w.emit(events.api_call("elasticloadbalancing", "CreateListener", listener))
+    return group
+
+
+def database(w, dns):
+    writer = w.aws.interface(w.a, [w.sg])
+    dns.answers["orders.cluster-c0example.us-east-1.rds.amazonaws.com"] = [writer.ip]
+    yield
+    group = listen(w, w.nlb)
+    assert group.registered == {(writer.ip, 5432)}
+    assert group.attributes["deregistration_delay.connection_termination.enabled"] == "true"
+
+
+def game_fleet(w, dns):
+    fleet, _ = [w.instance(role="game", env=env) for env in ("prod", "canary")], w.instance(role="game", env="test")
+    yield
+    assert listen(w, w.aws.balancer("network", [w.a, w.b], scheme="internet-facing")).ids == ips(fleet)
+
+
+def vpc_endpoint(w, dns):
+    description = "VPC Endpoint Interface vpce-0a1b2c3d4e5f60718"
+    interfaces = [w.aws.interface(subnet, [w.sg], description=description) for subnet in (w.a, w.b)]
+    yield
+    assert listen(w, w.alb).ids == ips(interfaces)
+
+
+def scaled_instance(account, block, name, **hooks):
+    vpc = account.vpc(block)
+    instance = account.instance(account.subnet(vpc, "a", block), [account.security_group(vpc)], {})
+    return account.scaling_group(name, **hooks).add(instance)
+
+
+def hub_and_spokes(w, dns):
+    group, fleet, hooks = w.group("hub-api"), [], {"lbsync-ready": "LAUNCHING", "lbsync-drain": "TERMINATING"}
+    for number, block in SPOKES.items():
+        account = w.gateway.accounts[number, REGION] = Account(number, REGION, [1, 2, 4])
+        fleet.append(scaled_instance(account, block, "api", **hooks))
+    yield
+    assert group.registered == {(instance.ip, 8080) for instance in fleet}
+
+
+def monitoring(w, dns):
+    scraper = scaled_instance(w.gateway.accounts[HOME, "eu-west-1"], "10.4.0.0/20", "prometheus")
+    rename(w.aws.security_groups, w.peer_sg, "sg-0e4f5a6b")
+    yield
+    assert w.sg.ingress == w.peer_sg.ingress == {f"tcp 9100 {scraper.ip}/32"}
+
+
+@pytest.mark.stack(PublicPorts="7777", AllowedRoles=",".join(f"arn:aws:iam::{n}:role/lbsync-spoke" for n in SPOKES))
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_runs_unchanged(w, dns, path):
+    w.stack.variables["LBSYNC_NAMESERVER"] = dns.address
+    rename(w.aws.vpcs, w.vpc, "vpc-0a1b2c3d")
+    rename(w.aws.security_groups, w.sg, "sg-0a1b2c3d")
+    story = globals()[path.stem.replace("-", "_")](w, dns)
+    next(story)
+    w.cli("apply", path)
+    w.settle()
+    next(story, None)
+    w.converge(*w.aws.target_groups.values(), rounds=1)
+    name = yaml.safe_load(path.read_text())["name"]
+    assert (w.phase(name), w.problems(name)) == ("Ready", {})
+    for group in w.aws.target_groups.values():
+        assert traffic.blocked(w.gateway.accounts.values(), group, CLIENTS) == set()
+    w.assert_quiet()
