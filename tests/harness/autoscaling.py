@@ -102,4 +102,4 @@ def complete_lifecycle_action(account, request):
     group.waiting.remove((hook, instance))
     group.completed.append((hook, instance.id, request["LifecycleActionResult"]))
     if all(other is not instance for _, other in group.waiting):
-        group.states[instance] = _AFTER_HOOK[group.states[instance]]
+        group.states[instance] = _AFTER_HOOK.get(state := group.states[instance], state.replace(":Wait", ":Proceed"))
