@@ -19,6 +19,9 @@ pub const MOST_FILTER_VALUES: usize = 200;
 
 pub type ZonedTarget = (Target, Option<Zone>);
 
+/// The accounts of the security groups that rules name. AWS finds another account's only with it.
+pub type PeerOwners = BTreeMap<SecurityGroupId, String>;
+
 #[derive(Debug)]
 pub enum Write<'a> {
     SetHealthCheck {
@@ -54,6 +57,7 @@ pub enum Write<'a> {
         group: &'a SecurityGroupId,
         direction: Direction,
         rules: Vec<(&'a Rule, &'a str)>,
+        peer_owners: PeerOwners,
         owner: &'a str,
     },
     Revoke {

@@ -1,7 +1,7 @@
 //! Writes rules, and makes room for new ones at the quota.
 
 use super::{Applier, Errand, batches};
-use crate::cloud::{Cloud, Write};
+use crate::cloud::{Cloud, PeerOwners, Write};
 use crate::ids::Resource;
 use crate::plan::{Op, Step, StepResult};
 
@@ -27,6 +27,7 @@ impl<'a, C: Cloud> Applier<'a, C> {
                     group,
                     direction: rule.direction,
                     rules,
+                    peer_owners: PeerOwners::new(),
                     owner: self.owner,
                 },
                 Op::Revoke { rule, .. } => Write::Revoke {

@@ -10,7 +10,7 @@ use super::errors::is_unknown_id;
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{Criteria, Field};
-use crate::cloud::MOST_FILTER_VALUES;
+use crate::cloud::{MOST_FILTER_VALUES, PeerOwners};
 use crate::fault::Lookup;
 use crate::ids::{InstanceId, RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Peer, Protocol, Rule, Traffic};
@@ -275,12 +275,13 @@ impl Session {
         group: &str,
         direction: Direction,
         rules: &[(&Rule, &str)],
+        peer_owners: &PeerOwners,
         owner: &str,
     ) -> Lookup<()> {
         let permissions = Some(
             rules
                 .iter()
-                .map(|(rule, description)| permission(rule, description))
+                .map(|(rule, description)| permission(rule, description, peer_owners))
                 .collect(),
         );
         let tag = Tag::builder().key(STACK_TAG).value(owner).build();
@@ -457,11 +458,16 @@ fn rule(found: &sdk::SecurityGroupRule) -> Option<(SecurityGroupId, Rule, LiveRu
         LiveRule {
             id: found.security_group_rule_id()?.into(),
             owner: tags(found.tags()).remove(STACK_TAG),
+            peer_owner: found
+                .referenced_group_info()
+                .and_then(sdk::ReferencedSecurityGroup::user_id)
+                .filter(|account| Some(*account) != found.group_owner_id())
+                .map(String::from),
         },
     ))
 }
 
-fn permission(rule: &Rule, description: &str) -> IpPermission {
+fn permission(rule: &Rule, description: &str, peer_owners: &PeerOwners) -> IpPermission {
     let Traffic { protocol, from, to } = rule.traffic;
     let mut permission = IpPermission::builder().ip_protocol(if protocol == Protocol::ALL {
         "-1".into()
@@ -485,9 +491,10 @@ fn permission(rule: &Rule, description: &str) -> IpPermission {
                 .description(description)
                 .build(),
         ),
-        Peer::Group(_) => permission.user_id_group_pairs(
+        Peer::Group(id) => permission.user_id_group_pairs(
             sdk::UserIdGroupPair::builder()
                 .group_id(peer)
+                .set_user_id(peer_owners.get(id).cloned())
                 .description(description)
                 .build(),
         ),
@@ -503,7 +510,42 @@ fn permission(rule: &Rule, description: &str) -> IpPermission {
 
 #[cfg(test)]
 mod tests {
-    use super::literal;
+    use super::*;
+
+    fn from_group(account: Option<&str>) -> (Rule, LiveRule) {
+        let referenced = sdk::ReferencedSecurityGroup::builder()
+            .group_id("sg-2")
+            .set_user_id(account.map(String::from));
+        let found = sdk::SecurityGroupRule::builder()
+            .security_group_rule_id("sgr-1")
+            .group_id("sg-1")
+            .group_owner_id("111122223333")
+            .is_egress(false)
+            .ip_protocol("-1")
+            .referenced_group_info(referenced.build());
+        let (_, rule, live) = rule(&found.build()).unwrap();
+        (rule, live)
+    }
+
+    #[test]
+    fn a_peers_owner_is_read_and_is_no_part_of_the_rule() {
+        let [own, other, stale] =
+            [Some("111122223333"), Some("444455556666"), None].map(from_group);
+        assert!(own.0 == other.0 && own.0 == stale.0);
+        assert_eq!(other.1.peer_owner.as_deref(), Some("444455556666"));
+        assert_eq!((own.1.peer_owner, stale.1.peer_owner), (None, None));
+    }
+
+    #[test]
+    fn a_peers_owner_is_sent_where_it_is_known() {
+        let sent = |group: &str| {
+            let owners = [(group.into(), "444455556666".into())].into();
+            let permission = permission(&from_group(None).0, "", &owners);
+            permission.user_id_group_pairs()[0].user_id.clone()
+        };
+        assert_eq!(sent("sg-2").as_deref(), Some("444455556666"));
+        assert_eq!(sent("sg-3"), None);
+    }
 
     #[test]
     fn a_tag_value_is_never_a_wildcard_and_never_too_long_for_a_filter() {

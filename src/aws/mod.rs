@@ -230,8 +230,13 @@ impl Cloud for Aws {
                 group,
                 direction,
                 rules,
+                peer_owners,
                 owner,
-            } => session.authorize(group, direction, &rules, owner).await,
+            } => {
+                session
+                    .authorize(group, direction, &rules, &peer_owners, owner)
+                    .await
+            }
             Write::Revoke {
                 group,
                 direction,

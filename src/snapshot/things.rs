@@ -215,11 +215,13 @@ pub struct SecurityGroup {
     pub tags: Tags,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LiveRule {
     pub id: RuleId,
     /// The value of its `lbsync:stack` tag.
     pub owner: Option<String>,
+    /// The account of the security group that it names, if that is another account's.
+    pub peer_owner: Option<String>,
 }
 
 /// An Auto Scaling group's lifecycle hooks, by name.

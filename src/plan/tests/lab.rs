@@ -415,6 +415,7 @@ impl Lab {
                     LiveRule {
                         id: rule.to_string().as_str().into(),
                         owner: Some(self.settings.owner()),
+                        peer_owner: None,
                     },
                 );
             }
