@@ -381,7 +381,8 @@ fn filters(criteria: &Criteria, id: &str, prefix: &str) -> Vec<Filter> {
         .collect()
 }
 
-/// Escapes EC2's wildcards. A value too long for a filter is cut to a prefix, which only finds more.
+/// Escapes EC2's wildcards. A value too long for a filter is cut to a prefix, which only finds
+/// more.
 fn literal(value: &str) -> String {
     let mut escaped = String::new();
     for character in value.chars() {

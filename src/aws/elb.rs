@@ -43,7 +43,8 @@ macro_rules! with_health_check {
     }};
 }
 
-/// A call takes 20 names, and one missing name fails it. Listing everything is cheaper, until that runs to several pages.
+/// A call takes 20 names, and one missing name fails it. Listing everything is cheaper, until that
+/// runs to several pages.
 /// `population` is how many there were when they were last listed.
 async fn named_or_all<T>(
     names: &[String],
@@ -300,7 +301,8 @@ impl Session {
     }
 }
 
-/// The document's keywords are spelt as AWS's are; this and [`keyword`] convert between the two types.
+/// The document's keywords are spelt as AWS's are; this and [`keyword`] convert between the two
+/// types.
 fn spelt<T: for<'a> From<&'a str>>(word: impl std::fmt::Display) -> T {
     word.to_string().as_str().into()
 }
@@ -315,7 +317,8 @@ fn tag_list(tags: &Tags) -> Vec<sdk::Tag> {
         .collect()
 }
 
-/// The port always goes along: without it, a deregistration can succeed and leave the target registered.
+/// The port always goes along: without it, a deregistration can succeed and leave the target
+/// registered.
 fn target_list(targets: &[ZonedTarget]) -> Vec<sdk::TargetDescription> {
     let describe = |(target, zone): &ZonedTarget| {
         let description = sdk::TargetDescription::builder()

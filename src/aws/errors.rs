@@ -153,26 +153,29 @@ mod tests {
     fn each_zone_error_gets_its_own_cure_and_no_other_error_gets_one() {
         let cases = [
             (
-                "When cross-zone load balancing is disabled on this target group, you must specify an Availability Zone for IP \
-                 target '10.1.0.5' since it is outside of the VPC",
+                "When cross-zone load balancing is disabled on this target group, you must \
+                 specify an Availability Zone for IP target '10.1.0.5' since it is outside of the \
+                 VPC",
                 FaultKind::Zone(ZoneCure::Own),
             ),
             (
-                "The Availability Zone is required for IP address '10.1.0.5' because it is not in the VPC",
+                "The Availability Zone is required for IP address '10.1.0.5' because it is not in \
+                 the VPC",
                 FaultKind::Zone(ZoneCure::OwnOrAll),
             ),
             (
-                "You must specify a valid Availability Zone or select 'all' for all enabled Availability zones, since the IP \
-                 address '10.1.0.5' is outside the VPC",
+                "You must specify a valid Availability Zone or select 'all' for all enabled \
+                 Availability zones, since the IP address '10.1.0.5' is outside the VPC",
                 FaultKind::Zone(ZoneCure::OwnOrAll),
             ),
             (
-                "The IP address '10.0.0.5' is within the VPC, and cannot have its Availability Zone overridden to 'all' from 'us-east-1a'",
+                "The IP address '10.0.0.5' is within the VPC, and cannot have its Availability \
+                 Zone overridden to 'all' from 'us-east-1a'",
                 FaultKind::Zone(ZoneCure::Omit),
             ),
             (
-                "The Availability Zone for IP address '10.1.0.5' must be 'all' for Application Load Balancer target groups, when \
-                 not within the VPC",
+                "The Availability Zone for IP address '10.1.0.5' must be 'all' for Application \
+                 Load Balancer target groups, when not within the VPC",
                 FaultKind::Zone(ZoneCure::All),
             ),
             (

@@ -107,7 +107,8 @@ impl Session {
             .collect())
     }
 
-    /// By the instance's id, since a sweep finds hooks whose event, and with it the token, was lost.
+    /// By the instance's id, since a sweep finds hooks whose event, and with it the token, was
+    /// lost.
     pub async fn complete_hook(&self, group: &str, hook: &str, instance: &str) -> Lookup<()> {
         let request = || {
             self.scaling()

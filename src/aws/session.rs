@@ -1,4 +1,5 @@
-//! The SDK's configuration, and the clients of one scope with the pace and the cutoff that every call obeys.
+//! The SDK's configuration, and the clients of one scope with the pace and the cutoff that every
+//! call obeys.
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -23,7 +24,8 @@ use crate::time::Timestamp;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn load_config(profile: Option<&str>, region: Option<&str>) -> SdkConfig {
-    // The SDK's own client, but on ring: it needs no CMake to build and no entropy warm-up to start.
+    // The SDK's own client, but on ring: it needs no CMake to build and no entropy warm-up to
+    // start.
     let http = Builder::new().build_with_connector_fn(|settings, components| {
         let mut connector = Connector::builder()
             .tls_provider(Provider::Rustls(CryptoMode::Ring))
@@ -115,7 +117,8 @@ impl Session {
             .get_or_init(|| aws_sdk_autoscaling::Client::new(&self.config))
     }
 
-    /// The request is made only when its turn comes: the SDK's futures are too large to keep hundreds waiting.
+    /// The request is made only when its turn comes: the SDK's futures are too large to keep
+    /// hundreds waiting.
     pub async fn call<T, E, R, F>(&self, quota: Quota, request: impl FnOnce() -> F) -> Lookup<T>
     where
         F: Future<Output = Result<T, SdkError<E, R>>>,

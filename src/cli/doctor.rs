@@ -114,7 +114,10 @@ async fn check_stack(
                 let (name, held) = (queue.name, count(length, "message"));
                 diagnosis.find(
                     "stack",
-                    format!("{name} holds {held} that the function could not handle; read them, then purge the queue"),
+                    format!(
+                        "{name} holds {held} that the function could not handle; \
+                         read them, then purge the queue"
+                    ),
                 );
             }
             other => {
@@ -123,13 +126,16 @@ async fn check_stack(
         }
     }
     let now = Timestamp::now();
+    let cure = "check the schedule and the function's log";
     match stack.check(stack.store.read(ONLY).await)? {
         Some(LastSweep(last)) if now.since(last) <= settings.parameters.sweep() * 3 => {}
         Some(LastSweep(last)) => {
-            diagnosis.find("sweep", format!("the last one finished at {last}; check the schedule and the function's log"));
+            diagnosis.find("sweep", format!("the last one finished at {last}; {cure}"));
         }
-        None => diagnosis
-            .find("sweep", "none has finished yet; wait for the first, or check the schedule and the function's log".into()),
+        None => diagnosis.find(
+            "sweep",
+            format!("none has finished yet; wait for the first, or {cure}"),
+        ),
     }
     for directive in stack
         .check(stack.store.directives(now).await)?
@@ -171,7 +177,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
             diagnosis.find(
                 "bindings",
                 format!("{name}: {:?}: {}", problem.reason, problem.message),
-            )
+            );
         });
         if status.phase == Phase::Held {
             diagnosis.find(
@@ -264,8 +270,9 @@ async fn check_rivals(
         for (name, group) in diagnosis.read("rivals", cloud.all_scaling_groups(&scope).await) {
             for key in group.attachments.iter().filter_map(is_managed) {
                 let message = format!(
-                    "Auto Scaling group {name} is attached to target group {}, and also registers and deregisters its targets; \
-                     move the traffic to a group of lbsync's own first, because detaching deregisters every instance",
+                    "Auto Scaling group {name} is attached to target group {}, and also registers \
+                     and deregisters its targets; move the traffic to a group of lbsync's own \
+                     first, because detaching deregisters every instance",
                     key.name()
                 );
                 diagnosis.find("rivals", message);
@@ -283,7 +290,8 @@ async fn check_rivals(
                 diagnosis.find(
                     "rivals",
                     format!(
-                        "the load balancer controller of cluster {cluster} also manages target group {}; use another group",
+                        "the load balancer controller of cluster {cluster} also manages target \
+                         group {}; use another group",
                         key.name()
                     ),
                 );

@@ -186,6 +186,7 @@ pub enum Health {
 display_as_serialized!(Health);
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "AWS sets each on its own")]
 pub struct Balancer {
     pub is_network: bool,
     pub internal: bool,
