@@ -16,7 +16,7 @@ export SAM_CLI_TELEMETRY := 0
 export DO_NOT_TRACK := 1
 unexport AWS_PROFILE AWS_SESSION_TOKEN
 
-.PHONY: test lint build demo sandbox bench simulate
+.PHONY: test lint build demo sandbox bench simulate mutants
 
 test: lint
 	cargo test --locked
@@ -46,6 +46,9 @@ bench: $(VENV)
 
 simulate:
 	LBSYNC_SEEDS=100000 cargo test --locked --lib --config 'profile.dev.package.lbsync.opt-level=3' simulation::every_seed -- --nocapture
+
+mutants:
+	@PYTHONPATH=tests $(PYTHON) -m local.mutants $(ARGS)
 
 # Cleared first, so that a requirement that was dropped does not linger.
 $(VENV): tests/requirements.txt

@@ -9,8 +9,8 @@ use crate::fault::Lookup;
 use crate::ids::{InstanceId, RuleId, Scope, SecurityGroupId, Tags, Target, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Rule};
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet,
-    TargetGroup, Targets,
+    Balancer, Hooks, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup,
+    Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -18,6 +18,9 @@ use crate::time::Timestamp;
 pub const MOST_FILTER_VALUES: usize = 200;
 
 pub type ZonedTarget = (Target, Option<Zone>);
+
+/// The accounts of the security groups that rules name. AWS finds another account's only with it.
+pub type PeerOwners = BTreeMap<SecurityGroupId, String>;
 
 #[derive(Debug)]
 pub enum Write<'a> {
@@ -54,6 +57,7 @@ pub enum Write<'a> {
         group: &'a SecurityGroupId,
         direction: Direction,
         rules: Vec<(&'a Rule, &'a str)>,
+        peer_owners: PeerOwners,
         owner: &'a str,
     },
     Revoke {
@@ -86,6 +90,8 @@ pub trait Cloud {
 
     /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches them.
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
+    /// Unlike a listing by filter, this works while a zone is down, if none of the ids is in it.
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>>;
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>>;
     async fn scaling_groups(
         &self,
@@ -97,6 +103,7 @@ pub trait Cloud {
         scope: &Scope,
         ids: &[InstanceId],
     ) -> Lookup<BTreeMap<InstanceId, Lifecycle>>;
+    async fn hooks(&self, scope: &Scope, scaling_group: &str) -> Lookup<Hooks>;
     /// A name that exists but has no address of the family gives an empty list.
     async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>>;
 

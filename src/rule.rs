@@ -248,6 +248,14 @@ impl Display for Cidr {
 }
 
 impl Peer {
+    /// Whether this is the other peer, or a block that holds all of it.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cidr(wide), Self::Cidr(narrow)) => wide.contains(*narrow),
+            _ => self == other,
+        }
+    }
+
     /// None for groups and prefix lists, which may count against the quota of either family.
     pub fn family(&self) -> Option<Family> {
         match self {

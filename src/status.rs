@@ -29,6 +29,9 @@ pub struct Status {
     pub due: Vec<Change>,
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+    /// Those of the warnings that are about `lbsync:allow`. Only the tool's own runs look for it.
+    #[serde(skip)]
+    pub missing_tags: Vec<String>,
     /// Worth knowing, and no fault.
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
@@ -37,6 +40,18 @@ pub struct Status {
     /// Its item has left the table, and lbsync is still cleaning up.
     #[serde(skip_serializing_if = "is_default")]
     pub deleting: bool,
+}
+
+impl Status {
+    /// Whether it may yet become `Ready` by itself. New targets are often unhealthy at first.
+    pub fn is_moving(&self) -> bool {
+        let only_unhealthy = self
+            .problems
+            .iter()
+            .all(|problem| problem.reason == Reason::Unhealthy);
+        matches!(self.phase, Phase::Pending | Phase::Progressing)
+            || (self.phase == Phase::Degraded && only_unhealthy)
+    }
 }
 
 /// In order of precedence.
@@ -65,6 +80,7 @@ pub enum Reason {
     AccessDenied,
     ClientsRequired,
     Contested,
+    HookNotFound,
     ImmutableField,
     InvalidDocument,
     LookupFailed,
@@ -78,6 +94,7 @@ pub enum Reason {
     TargetGroupNotFound,
     TargetQuota,
     TargetRefused,
+    Unhealthy,
     WriteFailed,
     ZoneMismatch,
     ZoneNotEnabled,

@@ -1,19 +1,24 @@
-//! EC2's calls. Everything is asked for by filter, because one unknown id fails a call that names ids.
+//! EC2's calls. Listings go by filter, because one unknown id fails a call that names ids.
+//!
+//! They ask for managed resources too. AWS can hide those, and they would then count as gone.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{self as sdk, Filter, IpPermission, Tag};
 
+use super::errors::is_unknown_id;
 use super::pace::Quota;
 use super::session::{Session, in_chunks, pairs};
 use crate::binding::{Criteria, Field};
-use crate::cloud::MOST_FILTER_VALUES;
+use crate::cloud::{MOST_FILTER_VALUES, PeerOwners};
 use crate::fault::Lookup;
-use crate::ids::{RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
+use crate::ids::{InstanceId, RuleId, STACK_TAG, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Direction, Peer, Protocol, Rule, Traffic};
 use crate::snapshot::{Instance, Interface, LiveRule, Rules, SecurityGroup, Subnet};
 
 const PAGE: i32 = 1000;
+/// A call that names ids has no pages, and the SDK's instances are large.
+const MOST_IDS: usize = 500;
 
 /// The two kinds of listing describe an interface with different types of the same shape.
 macro_rules! interface {
@@ -67,20 +72,42 @@ impl Session {
             .ec2()
             .describe_instances()
             .set_filters(Some(filters))
+            .include_managed_resources(true)
             .max_results(PAGE)
             .into_paginator()
             .send();
         // The SDK's instances are large, so each page is reduced before the next is read.
         let mut found = Vec::new();
         while let Some(page) = self.call(Quota::Ample, || pages.try_next()).await? {
-            found.extend(
-                page.reservations()
-                    .iter()
-                    .flat_map(sdk::Reservation::instances)
-                    .map(instance),
-            );
+            found.extend(instances(page.reservations()));
         }
         Ok(found)
+    }
+
+    pub async fn instances_by_id(&self, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        let found = in_chunks(ids, MOST_IDS, async |ids| {
+            self.existing_instances(ids).await
+        });
+        Ok(found.await?.collect())
+    }
+
+    /// An unknown id fails the call, so those that AWS names are dropped and it is made again.
+    async fn existing_instances(&self, mut ids: Vec<String>) -> Lookup<Vec<Instance>> {
+        while !ids.is_empty() {
+            let request = self
+                .ec2()
+                .describe_instances()
+                .set_instance_ids(Some(ids.clone()))
+                .include_managed_resources(true);
+            match self.call(Quota::Ample, || request.send()).await {
+                Ok(reply) => return Ok(instances(reply.reservations()).collect()),
+                Err(fault) if is_unknown_id(&fault) && ids.iter().any(|id| fault.names(id)) => {
+                    ids.retain(|id| !fault.names(id));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(Vec::new())
     }
 
     pub async fn interfaces(&self, criteria: &Criteria) -> Lookup<Vec<Interface>> {
@@ -88,6 +115,7 @@ impl Session {
             .ec2()
             .describe_network_interfaces()
             .set_filters(Some(filters(criteria, "network-interface-id", "")))
+            .include_managed_resources(true)
             .max_results(PAGE);
         let found = self
             .call(Quota::Ample, || {
@@ -214,6 +242,7 @@ impl Session {
             Some((
                 group.group_id()?.into(),
                 SecurityGroup {
+                    owner: group.owner_id().unwrap_or_default().into(),
                     vpc: group.vpc_id()?.into(),
                     tags: tags(group.tags()),
                 },
@@ -246,12 +275,13 @@ impl Session {
         group: &str,
         direction: Direction,
         rules: &[(&Rule, &str)],
+        peer_owners: &PeerOwners,
         owner: &str,
     ) -> Lookup<()> {
         let permissions = Some(
             rules
                 .iter()
-                .map(|(rule, description)| permission(rule, description))
+                .map(|(rule, description)| permission(rule, description, peer_owners))
                 .collect(),
         );
         let tag = Tag::builder().key(STACK_TAG).value(owner).build();
@@ -351,7 +381,8 @@ fn filters(criteria: &Criteria, id: &str, prefix: &str) -> Vec<Filter> {
         .collect()
 }
 
-/// Escapes EC2's wildcards. A value too long for a filter is cut to a prefix, which only finds more.
+/// Escapes EC2's wildcards. A value too long for a filter is cut to a prefix, which only finds
+/// more.
 fn literal(value: &str) -> String {
     let mut escaped = String::new();
     for character in value.chars() {
@@ -370,6 +401,13 @@ fn literal(value: &str) -> String {
 
 fn tags(tags: &[Tag]) -> Tags {
     pairs(tags.iter().map(|tag| (tag.key(), tag.value())))
+}
+
+fn instances(reservations: &[sdk::Reservation]) -> impl Iterator<Item = Instance> {
+    reservations
+        .iter()
+        .flat_map(sdk::Reservation::instances)
+        .map(instance)
 }
 
 fn instance(found: &sdk::Instance) -> Instance {
@@ -421,11 +459,16 @@ fn rule(found: &sdk::SecurityGroupRule) -> Option<(SecurityGroupId, Rule, LiveRu
         LiveRule {
             id: found.security_group_rule_id()?.into(),
             owner: tags(found.tags()).remove(STACK_TAG),
+            peer_owner: found
+                .referenced_group_info()
+                .and_then(sdk::ReferencedSecurityGroup::user_id)
+                .filter(|account| Some(*account) != found.group_owner_id())
+                .map(String::from),
         },
     ))
 }
 
-fn permission(rule: &Rule, description: &str) -> IpPermission {
+fn permission(rule: &Rule, description: &str, peer_owners: &PeerOwners) -> IpPermission {
     let Traffic { protocol, from, to } = rule.traffic;
     let mut permission = IpPermission::builder().ip_protocol(if protocol == Protocol::ALL {
         "-1".into()
@@ -449,9 +492,10 @@ fn permission(rule: &Rule, description: &str) -> IpPermission {
                 .description(description)
                 .build(),
         ),
-        Peer::Group(_) => permission.user_id_group_pairs(
+        Peer::Group(id) => permission.user_id_group_pairs(
             sdk::UserIdGroupPair::builder()
                 .group_id(peer)
+                .set_user_id(peer_owners.get(id).cloned())
                 .description(description)
                 .build(),
         ),
@@ -467,7 +511,42 @@ fn permission(rule: &Rule, description: &str) -> IpPermission {
 
 #[cfg(test)]
 mod tests {
-    use super::literal;
+    use super::*;
+
+    fn from_group(account: Option<&str>) -> (Rule, LiveRule) {
+        let referenced = sdk::ReferencedSecurityGroup::builder()
+            .group_id("sg-2")
+            .set_user_id(account.map(String::from));
+        let found = sdk::SecurityGroupRule::builder()
+            .security_group_rule_id("sgr-1")
+            .group_id("sg-1")
+            .group_owner_id("111122223333")
+            .is_egress(false)
+            .ip_protocol("-1")
+            .referenced_group_info(referenced.build());
+        let (_, rule, live) = rule(&found.build()).unwrap();
+        (rule, live)
+    }
+
+    #[test]
+    fn a_peers_owner_is_read_and_is_no_part_of_the_rule() {
+        let [own, other, stale] =
+            [Some("111122223333"), Some("444455556666"), None].map(from_group);
+        assert!(own.0 == other.0 && own.0 == stale.0);
+        assert_eq!(other.1.peer_owner.as_deref(), Some("444455556666"));
+        assert_eq!((own.1.peer_owner, stale.1.peer_owner), (None, None));
+    }
+
+    #[test]
+    fn a_peers_owner_is_sent_where_it_is_known() {
+        let sent = |group: &str| {
+            let owners = [(group.into(), "444455556666".into())].into();
+            let permission = permission(&from_group(None).0, "", &owners);
+            permission.user_id_group_pairs()[0].user_id.clone()
+        };
+        assert_eq!(sent("sg-2").as_deref(), Some("444455556666"));
+        assert_eq!(sent("sg-3"), None);
+    }
 
     #[test]
     fn a_tag_value_is_never_a_wildcard_and_never_too_long_for_a_filter() {

@@ -43,7 +43,8 @@ macro_rules! with_health_check {
     }};
 }
 
-/// A call takes 20 names, and one missing name fails it. Listing everything is cheaper, until that runs to several pages.
+/// A call takes 20 names, and one missing name fails it. Listing everything is cheaper, until that
+/// runs to several pages.
 /// `population` is how many there were when they were last listed.
 async fn named_or_all<T>(
     names: &[String],
@@ -110,6 +111,12 @@ impl Session {
                 .iter()
                 .map(|id| id.as_str().into())
                 .collect(),
+            dual_stack: found
+                .ip_address_type()
+                .is_some_and(|kind| *kind != sdk::IpAddressType::Ipv4),
+            private_link_bypasses_groups: !found.security_groups().is_empty()
+                && found.enforce_security_group_inbound_rules_on_private_link_traffic()
+                    == Some("off"),
         };
         Ok(found
             .await?
@@ -294,7 +301,8 @@ impl Session {
     }
 }
 
-/// The document's keywords are spelt as AWS's are; this and [`keyword`] convert between the two types.
+/// The document's keywords are spelt as AWS's are; this and [`keyword`] convert between the two
+/// types.
 fn spelt<T: for<'a> From<&'a str>>(word: impl std::fmt::Display) -> T {
     word.to_string().as_str().into()
 }
@@ -309,7 +317,8 @@ fn tag_list(tags: &Tags) -> Vec<sdk::Tag> {
         .collect()
 }
 
-/// The port always goes along: without it, a deregistration can succeed and leave the target registered.
+/// The port always goes along: without it, a deregistration can succeed and leave the target
+/// registered.
 fn target_list(targets: &[ZonedTarget]) -> Vec<sdk::TargetDescription> {
     let describe = |(target, zone): &ZonedTarget| {
         let description = sdk::TargetDescription::builder()
@@ -346,6 +355,7 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
                 .matcher()
                 .and_then(|matcher| Some(matcher.grpc_code().or(matcher.http_code())?.into())),
         },
+        control_port: small(found.target_control_port()),
         balancer: found.load_balancer_arns().first().cloned(),
     }
 }
@@ -366,6 +376,10 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<(Target, Registr
         // `unhealthy.draining` is still registered, and so is any state that AWS may add.
         health: keyword(health.state()).unwrap_or(Health::Unhealthy),
         detail: (!words.is_empty()).then(|| words.join(": ")),
+        shifted_away: found
+            .administrative_override()
+            .and_then(sdk::AdministrativeOverride::state)
+            == Some(&sdk::TargetAdministrativeOverrideStateEnum::ZonalShiftActive),
     };
     Some((
         Target {

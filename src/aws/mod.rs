@@ -29,8 +29,8 @@ use crate::ids::{InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::Cidr;
 use crate::settings::Settings;
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup, Subnet,
-    TargetGroup, Targets,
+    Balancer, Hooks, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup,
+    Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -101,15 +101,6 @@ impl Aws {
     pub async fn all_scaling_groups(&self, scope: &Scope) -> Lookup<Vec<(String, ScalingGroup)>> {
         self.at(scope).await?.list_scaling_groups(None).await
     }
-
-    /// Each hook's name, and whether it is a launch hook.
-    pub async fn lifecycle_hooks(
-        &self,
-        scope: &Scope,
-        group: &str,
-    ) -> Lookup<BTreeMap<String, bool>> {
-        self.at(scope).await?.lifecycle_hooks(group).await
-    }
 }
 
 impl Cloud for Aws {
@@ -123,6 +114,10 @@ impl Cloud for Aws {
 
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>> {
         self.at(scope).await?.instances(criteria).await
+    }
+
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        self.at(scope).await?.instances_by_id(ids).await
     }
 
     async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>> {
@@ -143,6 +138,10 @@ impl Cloud for Aws {
         ids: &[InstanceId],
     ) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
         self.at(scope).await?.lifecycles(ids).await
+    }
+
+    async fn hooks(&self, scope: &Scope, scaling_group: &str) -> Lookup<Hooks> {
+        self.at(scope).await?.lifecycle_hooks(scaling_group).await
     }
 
     async fn resolve(&self, question: &Question, patience: Duration) -> Lookup<Vec<IpAddr>> {
@@ -231,8 +230,13 @@ impl Cloud for Aws {
                 group,
                 direction,
                 rules,
+                peer_owners,
                 owner,
-            } => session.authorize(group, direction, &rules, owner).await,
+            } => {
+                session
+                    .authorize(group, direction, &rules, &peer_owners, owner)
+                    .await
+            }
             Write::Revoke {
                 group,
                 direction,

@@ -89,8 +89,8 @@ pub async fn apply(
         .iter()
         .find(|status| !matches!(status.phase, Phase::Ready | Phase::Drifted))
     {
-        Some(Status { name, phase, .. }) => {
-            let verb = if is_moving(*phase) {
+        Some(status @ Status { name, phase, .. }) => {
+            let verb = if status.is_moving() {
                 "the wait timed out while it was"
             } else {
                 "it ended"
@@ -101,10 +101,6 @@ pub async fn apply(
         }
         None => Ok(()),
     }
-}
-
-fn is_moving(phase: Phase) -> bool {
-    matches!(phase, Phase::Pending | Phase::Progressing)
 }
 
 /// Reports each change of status until none is moving, or the time is up.
@@ -127,7 +123,7 @@ async fn settled(
                 .remark();
             }
         }
-        if started.elapsed() >= patience || !statuses.iter().any(|status| is_moving(status.phase)) {
+        if started.elapsed() >= patience || !statuses.iter().any(Status::is_moving) {
             return Ok(statuses);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

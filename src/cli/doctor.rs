@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -15,6 +16,7 @@ use crate::cloud::Cloud;
 use crate::fault::Lookup;
 use crate::ids::{GroupKey, Name, Scope};
 use crate::settings::Settings;
+use crate::snapshot::Hooks;
 use crate::state::{Directive, LastSweep, Memory};
 use crate::status::Phase;
 use crate::store::{Items, ONLY, Queue, Store, StoreError};
@@ -62,6 +64,7 @@ pub async fn run(stack: Stack, out: Output) -> Result<ExitCode, ToolError> {
     check_bindings(&stack, &mut diagnosis).await?;
     check_hooks(
         &cloud,
+        settings.parameters.sweep(),
         &bindings,
         &stack.check(stack.store.read_all().await)?,
         &mut diagnosis,
@@ -111,7 +114,10 @@ async fn check_stack(
                 let (name, held) = (queue.name, count(length, "message"));
                 diagnosis.find(
                     "stack",
-                    format!("{name} holds {held} that the function could not handle; read them, then purge the queue"),
+                    format!(
+                        "{name} holds {held} that the function could not handle; \
+                         read them, then purge the queue"
+                    ),
                 );
             }
             other => {
@@ -120,13 +126,16 @@ async fn check_stack(
         }
     }
     let now = Timestamp::now();
+    let cure = "check the schedule and the function's log";
     match stack.check(stack.store.read(ONLY).await)? {
         Some(LastSweep(last)) if now.since(last) <= settings.parameters.sweep() * 3 => {}
         Some(LastSweep(last)) => {
-            diagnosis.find("sweep", format!("the last one finished at {last}; check the schedule and the function's log"));
+            diagnosis.find("sweep", format!("the last one finished at {last}; {cure}"));
         }
-        None => diagnosis
-            .find("sweep", "none has finished yet; wait for the first, or check the schedule and the function's log".into()),
+        None => diagnosis.find(
+            "sweep",
+            format!("none has finished yet; wait for the first, or {cure}"),
+        ),
     }
     for directive in stack
         .check(stack.store.directives(now).await)?
@@ -157,13 +166,13 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
         .map(|outcome| outcome.status);
     for status in present.chain(stack.statuses(None).await?) {
         let name = &status.name;
-        diagnosis
-            .notes
-            .extend(status.notes.iter().map(|note| format!("{name}: {note}")));
-        status
-            .warnings
-            .iter()
-            .for_each(|warning| diagnosis.find("tags", format!("{name}: {warning}")));
+        for remark in status.notes.iter().chain(&status.warnings) {
+            if status.missing_tags.contains(remark) {
+                diagnosis.find("tags", format!("{name}: {remark}"));
+            } else {
+                diagnosis.notes.insert(format!("{name}: {remark}"));
+            }
+        }
         status.problems.iter().for_each(|problem| {
             diagnosis.find(
                 "bindings",
@@ -182,6 +191,7 @@ async fn check_bindings(stack: &Stack, diagnosis: &mut Diagnosis) -> Result<(), 
 
 async fn check_hooks(
     cloud: &Aws,
+    sweep: Duration,
     bindings: &[Binding],
     memories: &BTreeMap<Name, Memory>,
     diagnosis: &mut Diagnosis,
@@ -200,28 +210,44 @@ async fn check_hooks(
                 .map(|(scope, name)| (scope.clone(), name.clone())),
         );
         for (scope, group) in groups {
-            let Some(hooks) = diagnosis.read(
-                "hooks",
-                cloud.lifecycle_hooks(&scope, &group).await.map(Some),
-            ) else {
-                continue;
-            };
-            let named = [
-                ("launch", &binding.lifecycle_hooks.launch),
-                ("terminate", &binding.lifecycle_hooks.terminate),
-            ];
-            for (kind, hook) in named
-                .into_iter()
-                .filter_map(|(kind, hook)| Some((kind, hook.as_ref()?)))
-            {
-                if hooks.get(hook) != Some(&(kind == "launch")) {
-                    let message = format!(
-                        "{}: Auto Scaling group {group} has no {kind} hook named {hook}; create it, or correct `lifecycleHooks`",
-                        binding.name
-                    );
-                    diagnosis.find("hooks", message);
-                }
+            let hooks = cloud.hooks(&scope, &group).await;
+            if let Some(hooks) = diagnosis.read("hooks", hooks.map(Some)) {
+                check_named_hooks(binding, &group, &hooks, sweep, diagnosis);
             }
+        }
+    }
+}
+
+fn check_named_hooks(
+    binding: &Binding,
+    group: &str,
+    hooks: &Hooks,
+    sweep: Duration,
+    diagnosis: &mut Diagnosis,
+) {
+    let (name, named) = (&binding.name, &binding.lifecycle_hooks);
+    for (kind, hook) in [("launch", &named.launch), ("terminate", &named.terminate)] {
+        let Some(hook) = hook else { continue };
+        match hooks
+            .get(hook)
+            .filter(|found| found.is_launch == (kind == "launch"))
+        {
+            None => {
+                let message = format!(
+                    "{name}: Auto Scaling group {group} has no {kind} hook named {hook}; \
+                     create it, or correct `lifecycleHooks`"
+                );
+                diagnosis.find("hooks", message);
+            }
+            Some(found) if found.timeout <= sweep => {
+                let (timeout, sweep) = (found.timeout.as_secs(), sweep.as_secs());
+                diagnosis.notes.insert(format!(
+                    "{name}: hook {hook} of Auto Scaling group {group} times out after \
+                     {timeout} s and the sweep comes every {sweep} s, so a lost event would let \
+                     it lapse; raise its heartbeat timeout, or lower SweepMinutes"
+                ));
+            }
+            Some(_) => {}
         }
     }
 }
@@ -244,8 +270,9 @@ async fn check_rivals(
         for (name, group) in diagnosis.read("rivals", cloud.all_scaling_groups(&scope).await) {
             for key in group.attachments.iter().filter_map(is_managed) {
                 let message = format!(
-                    "Auto Scaling group {name} is attached to target group {}, and also registers and deregisters its targets; \
-                     move the traffic to a group of lbsync's own first, because detaching deregisters every instance",
+                    "Auto Scaling group {name} is attached to target group {}, and also registers \
+                     and deregisters its targets; move the traffic to a group of lbsync's own \
+                     first, because detaching deregisters every instance",
                     key.name()
                 );
                 diagnosis.find("rivals", message);
@@ -263,7 +290,8 @@ async fn check_rivals(
                 diagnosis.find(
                     "rivals",
                     format!(
-                        "the load balancer controller of cluster {cluster} also manages target group {}; use another group",
+                        "the load balancer controller of cluster {cluster} also manages target \
+                         group {}; use another group",
                         key.name()
                     ),
                 );

@@ -4,12 +4,14 @@ mod stance;
 mod stored;
 mod unknown;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use stance::Stance;
 pub use stored::{Spec, StoredBinding};
 pub use unknown::{FailedSelector, Purpose, Unknown, Unknowns};
 
+use crate::ids::InstanceId;
 use crate::settings::Settings;
 use crate::snapshot::View;
 use crate::state::{Directives, Ledgers};
@@ -26,6 +28,8 @@ pub struct Context<'a> {
     pub read_since: Timestamp,
     pub ledgers: &'a Ledgers,
     pub directives: &'a Directives,
+    /// The instances that this invocation's events are about.
+    pub mentioned: &'a BTreeSet<InstanceId>,
     pub view: View<'a>,
 }
 

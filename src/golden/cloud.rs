@@ -11,8 +11,8 @@ use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::{Cidr, Rule};
 use crate::snapshot::{
-    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules,
-    ScalingGroup, SecurityGroup, Selectable, Subnet, TargetGroup, Targets,
+    Balancer, Health, Hook, Hooks, Instance, Interface, Lifecycle, LiveRule, Question,
+    Registration, Rules, ScalingGroup, SecurityGroup, Selectable, Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -34,11 +34,13 @@ pub struct World {
     /// What selectors are shown, if their listing is of another moment than the look-ups by id.
     pub listed: Option<BTreeMap<InstanceId, Instance>>,
     pub troubles: BTreeSet<Trouble>,
+    pub heartbeats: usize,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
     Ec2IsDown,
+    ZoneIsDown(Zone),
     SpokeRoleIsDeleted,
     AaaaQuestionsFail,
     GroupIsDeleted,
@@ -68,6 +70,7 @@ impl World {
                     timeout: Some(Seconds(5)),
                     ..HealthCheck::default()
                 },
+                control_port: None,
                 balancer: Some("lb".into()),
             },
             attributes: Tags::new(),
@@ -77,6 +80,7 @@ impl World {
                 vpc: "vpc-hub".into(),
                 zones: [("us-east-1a".into(), "subnet-a".into())].into(),
                 groups: ["sg-lb".into()].into(),
+                ..Balancer::default()
             },
             subnets: vec![Subnet {
                 id: "subnet-a".into(),
@@ -88,6 +92,7 @@ impl World {
             answer: Ok(Vec::new()),
             listed: None,
             troubles: BTreeSet::new(),
+            heartbeats: 0,
         }
     }
 
@@ -135,6 +140,7 @@ impl World {
                 LiveRule {
                     id,
                     owner: Some(owner.into()),
+                    peer_owner: None,
                 },
             );
         }
@@ -147,6 +153,7 @@ pub fn registration(health: Health) -> Registration {
         zone: None,
         health,
         detail: None,
+        shifted_away: false,
     }
 }
 
@@ -169,6 +176,13 @@ impl Cloud for LabCloud<'_> {
         let world = self.0.borrow();
         world.reach(scope)?;
         world.fail_on(&Trouble::Ec2IsDown, FaultKind::Transient, "EC2 is down")?;
+        if world
+            .troubles
+            .iter()
+            .any(|trouble| matches!(trouble, Trouble::ZoneIsDown(_)))
+        {
+            return Err(Fault::new(FaultKind::Transient, "a zone is down"));
+        }
         let listed = world
             .listed
             .as_ref()
@@ -181,6 +195,31 @@ impl Cloud for LabCloud<'_> {
             .collect())
     }
 
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        let world = self.0.borrow();
+        world.reach(scope)?;
+        world.fail_on(&Trouble::Ec2IsDown, FaultKind::Transient, "EC2 is down")?;
+        let found: Vec<_> = ids
+            .iter()
+            .filter_map(|id| world.instances.get(id))
+            .cloned()
+            .collect();
+        for zone in found.iter().filter_map(|found| found.zone.clone()) {
+            world.fail_on(
+                &Trouble::ZoneIsDown(zone),
+                FaultKind::Transient,
+                "the zone is down",
+            )?;
+        }
+        Ok(found)
+    }
+
+    async fn hooks(&self, _: &Scope, _: &str) -> Lookup<Hooks> {
+        let timeout = Duration::from_mins(10);
+        let hook = |(name, is_launch): (&str, _)| (name.into(), Hook { is_launch, timeout });
+        Ok([("ready", true), ("drain", false)].map(hook).into())
+    }
+
     async fn interfaces(&self, _: &Scope, _: &Criteria) -> Lookup<Vec<Interface>> {
         Ok(Vec::new())
     }
@@ -190,8 +229,11 @@ impl Cloud for LabCloud<'_> {
         _: &Scope,
         names: &[String],
     ) -> Lookup<BTreeMap<String, ScalingGroup>> {
+        let world = self.0.borrow();
+        let zone_of = |found: &Instance| Some((found.id.clone(), found.zone.clone()?));
         let group = ScalingGroup {
-            instances: self.0.borrow().lifecycles.clone(),
+            instances: world.lifecycles.clone(),
+            zones: world.instances.values().filter_map(zone_of).collect(),
             ..ScalingGroup::default()
         };
         Ok(each(names, |name| (name == "web").then(|| group.clone())))
@@ -274,7 +316,7 @@ impl Cloud for LabCloud<'_> {
         Ok(each(ids, |_| {
             Some(SecurityGroup {
                 vpc: "vpc-hub".into(),
-                tags: Tags::new(),
+                ..SecurityGroup::default()
             })
         }))
     }
@@ -334,7 +376,8 @@ impl Cloud for LabCloud<'_> {
                     .filter(|live| ids.contains(&&live.id))
                     .for_each(|live| live.owner = None);
             }
-            Write::CompleteHook { .. } | Write::Heartbeat { .. } => {}
+            Write::CompleteHook { .. } => {}
+            Write::Heartbeat { .. } => world.heartbeats += 1,
             other => panic!("this cloud has no created group, so it cannot do {other:?}"),
         }
         Ok(())

@@ -1,8 +1,9 @@
 //! What a lifecycle hook waits for.
 
-use super::lab::{Lab, id};
+use super::lab::{Lab, by_role, id};
 use crate::outputs::Absence;
 use crate::snapshot::Health;
+use crate::status::Reason;
 
 const HOOKS: &str = "lifecycleHooks: {launch: ready, terminate: drain}";
 
@@ -92,5 +93,37 @@ fn a_terminate_hook_is_completed_in_whatever_state_it_waits() {
     assert!(!lab.completed_a_hook("web"));
     lab.end_draining();
     lab.run("drained");
+    assert!(lab.completed_a_hook("web"));
+}
+
+#[test]
+fn a_hook_that_the_group_does_not_have_is_a_problem_and_is_not_taken_as_done() {
+    let mut lab = in_service();
+    lab.store("web", "members: {autoScalingGroup: web}, lifecycleHooks: {launch: raedy}, targetGroups: {use: web}");
+    lab.scale(1, "Pending:Wait");
+    lab.converge();
+    assert_eq!(lab.problems("web"), [Reason::HookNotFound]);
+}
+
+#[test]
+fn heartbeats_come_only_as_often_as_the_timeout_needs() {
+    let mut lab = in_service();
+    lab.scale(1, "Terminating:Wait");
+    for _ in 0..9 {
+        lab.run("draining, at a hook whose timeout is ten minutes");
+    }
+    assert_eq!(lab.heartbeats, 3);
+}
+
+#[test]
+fn the_hook_of_a_tagged_instance_that_ended_long_before_it_got_there_is_completed() {
+    let mut lab = in_service();
+    lab.store("web", &by_role("blue", HOOKS));
+    lab.converge();
+    lab.instance(1).state = "terminated".into();
+    lab.mistag([1]);
+    lab.converge();
+    lab.lifecycles.insert(id(1), "Terminating:Wait".into());
+    lab.run("Auto Scaling has noticed");
     assert!(lab.completed_a_hook("web"));
 }

@@ -3,7 +3,7 @@
 //! Each run is written to a transcript, so a test reads as a story.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -57,6 +57,7 @@ pub struct Lab {
     /// Those of them that cannot come.
     pub absent: BTreeMap<Name, Absence>,
     pub directives: Directives,
+    pub mentioned: BTreeSet<InstanceId>,
     bystanders: BTreeMap<Name, StoredBinding>,
     catalog: Catalog,
     last: BTreeMap<Name, Conclusion>,
@@ -96,6 +97,7 @@ impl Lab {
             outside: BTreeMap::new(),
             absent: BTreeMap::new(),
             directives: Directives::default(),
+            mentioned: BTreeSet::new(),
             bystanders: BTreeMap::new(),
             catalog: Catalog::default(),
             last: BTreeMap::new(),
@@ -250,12 +252,11 @@ impl Lab {
         &self.last[&name.into()].status
     }
 
+    /// Each reason once.
     pub fn problems(&self, name: &str) -> Vec<Reason> {
-        self.status(name)
-            .problems
-            .iter()
-            .map(|problem| problem.reason)
-            .collect()
+        let problems = self.status(name).problems.iter();
+        let reasons: BTreeSet<_> = problems.map(|problem| problem.reason).collect();
+        reasons.into_iter().collect()
     }
 
     pub fn completed_a_hook(&self, name: &str) -> bool {
@@ -317,6 +318,7 @@ impl Lab {
             absent: &self.absent,
             ledgers: &self.ledgers,
             directives: &self.directives,
+            mentioned: &self.mentioned,
             snapshot,
             freshness: Freshness {
                 topology: true,

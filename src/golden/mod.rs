@@ -8,3 +8,4 @@ mod look_ups;
 mod ownership;
 mod plans;
 mod rules;
+mod traffic;

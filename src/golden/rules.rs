@@ -145,3 +145,20 @@ fn a_binding_that_has_not_run_yet_takes_over_the_rule_that_another_gives_up() {
     lab.run("only the first is triggered");
     assert_eq!(lab.rules_in("sg-shared"), [SSH, "tcp 443 from 10.0.0.0/8"]);
 }
+
+#[test]
+fn a_derived_rule_stays_while_its_target_serves_on_for_a_binding_with_no_rules() {
+    let mut lab = with_open_ports();
+    lab.store(
+        "other",
+        "members: {instances: {ids: i-1}}, targetGroups: {use: web}",
+    );
+    lab.converge();
+    lab.store("web", &rules_only("22"));
+    lab.converge();
+    assert_eq!(lab.rules_in("sg-blue"), [DERIVED]);
+    assert_eq!(lab.status("web").phase, Phase::Ready);
+    lab.instance(1).state = "stopped".into();
+    lab.converge();
+    assert!(lab.rules_in("sg-blue").is_empty());
+}

@@ -10,8 +10,10 @@ use futures::join;
 
 use crate::cloud::Cloud;
 use crate::fault::{Fault, FaultKind, Lookup};
-use crate::ids::Scope;
-use crate::snapshot::{Instance, Interface, Lifecycle, Needs, Site, SiteNeeds, Snapshot};
+use crate::ids::{InstanceId, Scope};
+use crate::snapshot::{
+    Instance, Interface, Lifecycle, Needs, ScalingGroup, Site, SiteNeeds, Snapshot,
+};
 
 /// Every need gets an entry, if only a fault, so that asking again makes progress.
 pub async fn observe(cloud: &impl Cloud, needs: &Needs, dns_patience: Duration) -> Snapshot {
@@ -29,7 +31,8 @@ async fn site(
 ) -> Site {
     // The members come first: they take longest, and ELB's calls queue for their pace.
     let (
-        (instances_matching, instance),
+        (instances_matching, mut instance),
+        by_id,
         (interfaces_matching, interface),
         scaling_group,
         mut lifecycle,
@@ -44,6 +47,7 @@ async fn site(
         subnets,
         blocks,
         zone_ids,
+        hooks,
     ) = join!(
         search::find(
             &needs.instances_matching,
@@ -51,6 +55,9 @@ async fn site(
             |found: &Instance| &found.id,
             async |criteria| cloud.instances(scope, criteria).await
         ),
+        each(&needs.instances_by_id, async |ids| cloud
+            .instances_by_id(scope, ids)
+            .await),
         search::find(
             &needs.interfaces_matching,
             &needs.interface,
@@ -92,21 +99,14 @@ async fn site(
             .blocks(scope, vpcs)
             .await),
         each(&needs.zone_ids, async |()| cloud.zone_ids(scope).await),
+        each(&needs.hooks, async |group| cloud.hooks(scope, group).await),
     );
-    for (name, group) in &scaling_group {
-        for (id, state) in group.iter().flatten().flat_map(|group| &group.instances) {
-            lifecycle.insert(
-                id.clone(),
-                Ok(Some(Lifecycle {
-                    group: name.clone(),
-                    state: state.clone(),
-                })),
-            );
-        }
-    }
+    let instances_by_id = file_by_id(by_id, &mut instance);
+    lifecycle.extend(lifecycles_in(&scaling_group));
     Site {
         instances_matching,
         instance,
+        instances_by_id,
         interfaces_matching,
         interface,
         scaling_group,
@@ -121,8 +121,41 @@ async fn site(
         subnets,
         blocks,
         security_group,
+        hooks,
         zone_ids,
     }
+}
+
+/// Puts what was asked for by id among the instances, over any listing of them that failed.
+fn file_by_id(
+    replies: BTreeMap<Vec<InstanceId>, Lookup<Vec<Instance>>>,
+    instances: &mut BTreeMap<InstanceId, Lookup<Option<Instance>>>,
+) -> BTreeMap<Vec<InstanceId>, Lookup<()>> {
+    let filed = replies.into_iter().map(|(ids, reply)| {
+        let result = reply.map(|found| {
+            instances.extend(ids.iter().map(|id| (id.clone(), Ok(None))));
+            instances.extend(
+                found
+                    .into_iter()
+                    .map(|found| (found.id.clone(), Ok(Some(found)))),
+            );
+        });
+        (ids, result)
+    });
+    filed.collect()
+}
+
+/// A group's listing gives the state of each of its instances, which saves asking for them.
+fn lifecycles_in(
+    groups: &BTreeMap<String, Lookup<Option<ScalingGroup>>>,
+) -> impl Iterator<Item = (InstanceId, Lookup<Option<Lifecycle>>)> {
+    groups.iter().flat_map(|(name, group)| {
+        let instances = group.iter().flatten().flat_map(|group| &group.instances);
+        instances.map(|(id, state)| {
+            let (group, state) = (name.clone(), state.clone());
+            (id.clone(), Ok(Some(Lifecycle { group, state })))
+        })
+    })
 }
 
 /// One listing for all the keys. `fact` says what it means that a key is not in the answer.

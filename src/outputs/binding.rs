@@ -239,6 +239,11 @@ impl<'a> ResolvedBinding<'a> {
         approved
     }
 
+    /// Whether the resource lies in a place that the document has left, and cannot be read.
+    pub fn is_out_of_reach(&self, resource: &Resource) -> bool {
+        self.out_of_reach.contains_key(resource)
+    }
+
     pub fn has_approved(&self, cx: &Context<'_>, held: &Held) -> bool {
         let approved = cx.directives.approved(self.name);
         approved.is_some_and(|approved| approved.contains(held))

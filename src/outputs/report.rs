@@ -10,6 +10,7 @@ use crate::state::HookWait;
 use crate::status::{
     Change, Held, Hold, Problem, Reason, RuleStatus, TargetStatus, Wait, WaitReason, ZoneState,
 };
+use crate::time::Timestamp;
 
 const MOST_PROBLEMS: usize = 100;
 
@@ -25,9 +26,13 @@ pub struct Report {
     pub rules: Vec<RuleStatus>,
     /// Of an observed binding: what it would do.
     pub due: Vec<Change>,
-    pub warnings: Vec<String>,
+    pub warnings: BTreeSet<String>,
+    /// Those of the warnings that are about `lbsync:allow`.
+    pub missing_tags: Vec<String>,
     pub notes: Vec<String>,
     pub hooks_done: BTreeSet<HookWait>,
+    /// When each instance that drains at a hook next needs a heartbeat.
+    pub heartbeats: BTreeMap<HookWait, Timestamp>,
     /// Ids and ARNs whose events concern the binding.
     pub watches: BTreeSet<String>,
     pub retry: Retry,

@@ -44,6 +44,8 @@ pub type AnyStep = Step<dyn Operation>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum StepResult {
     NotTried,
+    /// It is known that AWS would refuse it, and the planner has reported that.
+    Withheld,
     Done,
     /// AWS says that it was already so.
     Needless,
@@ -74,7 +76,7 @@ impl StepResult {
         match self {
             Self::Done | Self::Needless => false,
             Self::Failed(fault) => !fault.may_have_happened(),
-            Self::NotTried | Self::ZoneUnknown | Self::NotOwned => true,
+            Self::NotTried | Self::Withheld | Self::ZoneUnknown | Self::NotOwned => true,
         }
     }
 

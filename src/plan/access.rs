@@ -31,9 +31,9 @@ pub fn check<'a>(
         if is_allowed == Ok(false) {
             let (cure, mut report) = (allow_tag_cure(cx.settings, &resource), binding.report());
             if access == Access::Tagged {
-                report
-                    .warnings
-                    .push(format!("{cure}, or the function may not write to it"));
+                let warning = format!("{cure}, or the function may not write to it");
+                report.missing_tags.push(warning.clone());
+                report.warnings.insert(warning);
             } else {
                 report
                     .notes

@@ -64,13 +64,19 @@ pub fn decide<'a>(
 fn binding_plan<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) -> BindingPlan {
     let stored = binding.stored;
     let mut memory = std::mem::take(&mut *binding.memory());
-    memory.scaling_groups = sources::scaling_groups_of(cx, &binding.members);
+    memory
+        .scaling_groups
+        .extend(sources::scaling_groups_of(cx, &binding.members));
+    memory.rotations.clone_from(&binding.findings.rotations);
     memory.answers.clone_from(&binding.findings.answers);
     let mut watches: BTreeSet<_> = std::mem::take(&mut binding.report().watches);
     watches.extend(binding.members.iter().flat_map(|member| member.watches()));
     // What could not be read may be as it was.
     if binding.unknowns().some_failed() {
         watches.extend(stored.footprint.watches.iter().cloned());
+        memory
+            .scaling_groups
+            .extend(stored.memory.scaling_groups.iter().cloned());
         for (name, sightings) in &stored.memory.answers {
             memory
                 .answers
@@ -101,7 +107,9 @@ pub fn report_as_observed(plan: &mut Plan, mut enforced: Plan) {
         report
             .notes
             .push("it is only observed, so nothing is written".into());
-        let steps = enforced.steps().filter(|step| step.bindings.contains(name));
+        let steps = enforced
+            .steps()
+            .filter(|step| step.is_due() && step.bindings.contains(name));
         report.due = steps.filter_map(AnyStep::change).collect();
         plan.reports.insert(name.clone(), report);
     }

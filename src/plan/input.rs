@@ -1,10 +1,10 @@
 //! All that a plan is made from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::catalog::Catalog;
 use crate::context::{Context, StoredBinding};
-use crate::ids::Name;
+use crate::ids::{InstanceId, Name};
 use crate::outputs::{Absence, Neighbours};
 use crate::settings::Settings;
 use crate::snapshot::{Snapshot, View};
@@ -29,6 +29,8 @@ pub struct Input<'a> {
     /// There is one for each resource whose lease is held.
     pub ledgers: &'a Ledgers,
     pub directives: &'a Directives,
+    /// The instances that this invocation's events are about.
+    pub mentioned: &'a BTreeSet<InstanceId>,
     pub snapshot: &'a Snapshot,
     pub freshness: Freshness,
     /// Whether nameservers were given all the time that they get.
@@ -61,6 +63,7 @@ impl<'a> Input<'a> {
             read_since: self.read_since,
             ledgers: self.ledgers,
             directives: self.directives,
+            mentioned: self.mentioned,
             view: View::new(self.snapshot),
         }
     }

@@ -35,7 +35,7 @@ pub fn resolve<'a>(cx: &Context<'a>, input: Input<'a>, observed: Observed) -> Ve
         }
         let wants = find_wants(cx, &mut binding, &mut creators);
         read_footprint(cx, &mut binding);
-        report_what_failed(&binding);
+        report_findings(&binding);
         all.push(Resolved { binding, wants });
     }
     let in_play = all
@@ -58,7 +58,7 @@ fn find_wants<'a>(
     let mut targets = targets::find_groups(cx, binding, creators);
     binding.select_members(cx, targets.families_to_resolve());
     targets::want_targets(cx, binding, &mut targets);
-    let mut rules = rules::place_rules(cx, binding);
+    let mut rules = rules::place_rules(cx, binding, &targets);
     rules::want_written_rules(cx, binding, &mut rules);
     rules::derive_rules(cx, binding, &targets, &mut rules);
     BindingWants { targets, rules }
@@ -75,11 +75,14 @@ fn read_footprint<'a>(cx: &Context<'a>, binding: &mut ResolvedBinding<'a>) {
     }
 }
 
-fn report_what_failed(binding: &ResolvedBinding<'_>) {
+fn report_findings(binding: &ResolvedBinding<'_>) {
     let mut report = binding.report();
     for failure in binding.unknowns().failures() {
         report.lookup_failed(&failure.what, &failure.fault);
     }
+    report
+        .warnings
+        .extend(binding.findings.warnings.iter().cloned());
     if let Some(Err(error)) = binding.stored.spec.as_ref().map(|spec| &spec.document) {
         let message = format!("{error}; nothing changes until a valid document is stored");
         report.replace_with_problem(Reason::InvalidDocument, message);
@@ -97,10 +100,8 @@ fn resolve_bystander<'a>(
     let mut binding = ResolvedBinding::new(cx, name, stored);
     binding.is_bystander = true;
     binding.select_members(cx, Vec::new());
-    let mut wants = BindingWants {
-        rules: rules::place_rules(cx, &mut binding),
-        ..BindingWants::default()
-    };
+    let mut wants = BindingWants::default();
+    wants.rules = rules::place_rules(cx, &mut binding, &wants.targets);
     wants.rules.placements.retain(|id, _| in_play.contains(id));
     if !wants.rules.placements.is_empty() {
         wants.targets = targets::find_groups(cx, &mut binding, &mut Creators::new());

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use super::answer::{Answer, Sweep};
 use super::follow_up::{FollowUp, MOST_PER_MESSAGE};
 use super::roster::Roster;
-use crate::ids::Name;
+use crate::ids::{InstanceId, Name};
 use crate::outputs::Absence;
 use crate::plan::{Conclusion, Occasion};
 use crate::state::Tombstone;
@@ -42,6 +42,8 @@ pub struct Agenda {
     pub unstored_tombstones: BTreeMap<Name, Tombstone>,
     /// The tokens of the follow-ups that this invocation received.
     pub arrived: BTreeSet<u64>,
+    /// The instances that its events are about.
+    pub mentioned: BTreeSet<InstanceId>,
     /// The kind of the batch under way.
     pub urgency: Urgency,
     pending: BTreeMap<Name, Urgency>,
@@ -64,6 +66,7 @@ impl Agenda {
             occasions: BTreeMap::new(),
             unstored_tombstones: BTreeMap::new(),
             arrived: BTreeSet::new(),
+            mentioned: BTreeSet::new(),
             urgency: Urgency::Fresh,
             pending: BTreeMap::new(),
             cutoff,

@@ -119,6 +119,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             absent: &self.roster.absent,
             ledgers: &self.loaded.ledgers,
             directives: &self.loaded.directives,
+            mentioned: &self.agenda.mentioned,
             snapshot: &self.snapshot,
             freshness: self.freshness,
             is_patient: self.agenda.is_patient(),

@@ -85,6 +85,7 @@ fn add_concerned(
         }
         Concern::Stored(name, _) => ([name].into(), Urgency::Fresh),
         Concern::Things(things) => {
+            agenda.mentioned.extend(things.instances.iter().cloned());
             let urgency = if things.only_members() {
                 Urgency::Members
             } else {

@@ -103,6 +103,7 @@ fn target_group(name: &str) -> TargetGroup {
             port: Some(CheckPort::TrafficPort),
             ..HealthCheck::default()
         },
+        control_port: None,
         balancer: group.source.map(|_| name.into()),
     }
 }
@@ -119,6 +120,7 @@ fn balancer(name: &str) -> Balancer {
         vpc: VPC.into(),
         zones: [(ZONE.into(), SUBNET_ID.into())].into(),
         groups,
+        ..Balancer::default()
     }
 }
 
@@ -152,6 +154,15 @@ impl Cloud for Link {
                 .collect()
         };
         self.read(Part::Machines, "instances", matching).await
+    }
+
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        self.instances(scope, &Criteria::one(crate::binding::Field::Id, ids))
+            .await
+    }
+
+    async fn hooks(&self, _: &Scope, _: &str) -> Lookup<crate::snapshot::Hooks> {
+        Err(Fault::new(FaultKind::Denied, ""))
     }
 
     async fn interfaces(&self, _: &Scope, _: &Criteria) -> Lookup<Vec<Interface>> {
@@ -251,6 +262,7 @@ impl Cloud for Link {
                             zone: zone.clone(),
                             health: slot.health,
                             detail: None,
+                            shifted_away: false,
                         },
                     )
                 })
@@ -305,7 +317,7 @@ impl Cloud for Link {
             "security groups",
             each(ids, |_| SecurityGroup {
                 vpc: VPC.into(),
-                tags: Tags::new(),
+                ..SecurityGroup::default()
             }),
         )
         .await
@@ -461,6 +473,7 @@ impl Stage {
         let live = LiveRule {
             id: format!("sgr-{}", self.rules_made).as_str().into(),
             owner,
+            peer_owner: None,
         };
         self.change(|world| {
             _ = Rc::make_mut(&mut world.rules)[group]

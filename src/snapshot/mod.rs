@@ -13,8 +13,8 @@ use std::net::IpAddr;
 
 pub use matching::Selectable;
 pub use things::{
-    Balancer, Health, Instance, Interface, Lifecycle, LiveRule, Question, Registration, Rules,
-    ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
+    Balancer, Health, Hook, Hooks, Instance, Interface, Lifecycle, LiveRule, Question,
+    Registration, Rules, ScalingGroup, SecurityGroup, Subnet, TargetGroup, Targets,
 };
 
 use crate::binding::Criteria;
@@ -76,6 +76,8 @@ facts! {
     moving {
         instances_matching: Criteria => Vec<InstanceId>,
         instance: InstanceId => Option<Instance>,
+        // The instances themselves then stand under `instance`.
+        instances_by_id: [InstanceId] => (),
         interfaces_matching: Criteria => Vec<InterfaceId>,
         interface: InterfaceId => Option<Interface>,
         scaling_group: str => Option<ScalingGroup>,
@@ -92,6 +94,7 @@ facts! {
         subnets: VpcId => Vec<Subnet>,
         blocks: VpcId => Vec<Cidr>,
         security_group: SecurityGroupId => Option<SecurityGroup>,
+        hooks: str => Hooks,
         zone_ids: () => BTreeMap<Zone, String>,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::member::{Addresses, Exclusion, Member, Whereabouts};
 use super::query::{Query, Search};
@@ -10,6 +11,9 @@ use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, MemberId, Scope};
 use crate::snapshot::Question;
 use crate::state::Sightings;
+
+const DROPS_OF_A_ROTATION: usize = 3;
+const ROTATION_WINDOW: Duration = Duration::from_hours(1);
 
 pub fn select(search: &mut Search<'_, '_>, dns: &DnsSelector) {
     let query = search.query;
@@ -20,7 +24,9 @@ pub fn select(search: &mut Search<'_, '_>, dns: &DnsSelector) {
             Err(fault) => search.fail(Some(family), &fault),
         }
     }
-    if !dns.keep_for.is_zero() {
+    if dns.keep_for.is_zero() {
+        watch_for_rotation(search, dns, &addresses);
+    } else {
         let mut sightings = still_kept(query, dns);
         sightings.extend(addresses.iter().map(|address| (*address, query.cx.now)));
         addresses.extend(sightings.keys());
@@ -35,6 +41,36 @@ pub fn select(search: &mut Search<'_, '_>, dns: &DnsSelector) {
             addresses: Addresses::only(address),
             ..Member::new(MemberId::Dns(dns.name.clone(), address), search.selector)
         }));
+}
+
+/// A failover changes an answer once. One with more records than fit, or a reader endpoint, drops
+/// addresses all the time, and each is then deregistered or shut out while it is in use.
+fn watch_for_rotation(search: &mut Search<'_, '_>, dns: &DnsSelector, answer: &BTreeSet<IpAddr>) {
+    let (query, now) = (search.query, search.query.cx.now);
+    // As a member and as a peer, one selector may be asked in different families.
+    let key = format!("{}/{}", search.selector.id(), query.families.len());
+    let mut rotation = query
+        .memory
+        .rotations
+        .get(&key)
+        .cloned()
+        .unwrap_or_default();
+    if !search.findings.unknowns.has_failed(search.selector) {
+        if !rotation.answer.is_subset(answer) {
+            rotation.drops.insert(0, now);
+            rotation.drops.truncate(DROPS_OF_A_ROTATION);
+        }
+        rotation.answer.clone_from(answer);
+    }
+    rotation.drops.retain(|time| now < *time + ROTATION_WINDOW);
+    if rotation.drops.len() == DROPS_OF_A_ROTATION {
+        search.findings.warnings.insert(format!(
+            "the answer for {} keeps rotating, so addresses that are still in use are removed; \
+             set `keepFor` to longer than a whole rotation",
+            dns.name
+        ));
+    }
+    search.findings.rotations.insert(key, rotation);
 }
 
 /// Each family succeeds or fails alone. An empty answer is good only while another family has an

@@ -99,6 +99,7 @@ pub fn instance_member<'a>(
         addresses: interface.map(addresses).unwrap_or_default(),
         zone: instance.zone.as_ref(),
         network: interface.map(network),
+        primary: instance.interface(0).map(network),
         instance: Some(&instance.id),
         standing: standing(query, &selector.scope, instance)?,
         ..Member::new(MemberId::Instance(instance.id.clone()), selector)

@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::ec2;
 use super::member::{Exclusion, Standing, Whereabouts};
 use super::query::{Query, Search};
+use super::{ec2, outage};
 use crate::binding::{Criteria, Selector, Source};
+use crate::fault::Fault;
 use crate::ids::{InstanceId, Scope};
 use crate::snapshot::{Instance, Selectable, View};
 use crate::spelling::listed;
@@ -14,8 +15,12 @@ use crate::trigger::Things;
 pub fn select(search: &mut Search<'_, '_>, criteria: &Criteria) {
     let (query, selector) = (search.query, search.selector);
     let (view, scope) = (&query.cx.view, &selector.scope);
-    let ids = search.read(view.instances_matching(scope, criteria));
-    for id in ids.into_iter().flatten() {
+    let listing = view.instances_matching(scope, criteria);
+    let mut ids: Vec<_> = search.read(listing).into_iter().flatten().collect();
+    if listing.is_err_and(Fault::may_be_an_outage) {
+        ids = outage::candidates(search);
+    }
+    for id in ids {
         // Two listings can show an instance at different moments, and the view keeps one of them.
         // It is matched again, lest it be judged by its tags of one moment and its state of another.
         let instance = search

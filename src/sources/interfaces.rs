@@ -26,6 +26,9 @@ pub fn select(search: &mut Search<'_, '_>, criteria: &Criteria) {
             addresses: ec2::addresses(interface),
             zone: interface.zone.as_ref(),
             network: Some(ec2::network(interface)),
+            primary: instance
+                .and_then(|instance| instance.interface(0))
+                .map(ec2::network),
             instance: instance.map(|instance| &instance.id),
             standing,
             ..Member::new(MemberId::Interface(id.clone()), selector)

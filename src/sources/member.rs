@@ -15,6 +15,8 @@ pub struct Member<'a> {
     pub zone: Option<&'a Zone>,
     /// None for a bare address, and for an instance that lacks the interface that was asked for.
     pub network: Option<Network<'a>>,
+    /// Its instance's interface 0, where the traffic for a target of type instance arrives.
+    pub primary: Option<Network<'a>>,
     /// The instance that it is, or is attached to.
     pub instance: Option<&'a InstanceId>,
     pub standing: Standing<'a>,
@@ -81,6 +83,7 @@ impl<'a> Member<'a> {
             addresses: Addresses::default(),
             zone: None,
             network: None,
+            primary: None,
             instance: None,
             standing: Standing::Wanted,
         }

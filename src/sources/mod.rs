@@ -10,6 +10,7 @@ mod ec2;
 mod instances;
 mod interfaces;
 mod member;
+mod outage;
 mod query;
 mod scaling;
 
@@ -67,6 +68,10 @@ pub fn whereabouts<'a>(
 
 /// Whether the event is about something that the selector may find.
 pub fn may_concern(selector: &Selector, things: &Things, view: &View<'_>) -> bool {
+    // The event of a public address that moves never names the peer that lost it.
+    if things.some_public_address && selector.public {
+        return true;
+    }
     match &selector.source {
         Source::ScalingGroup(name) => scaling::may_concern(selector, name, things, view),
         Source::Instances(_) => instances::may_find_any(selector, things, view),

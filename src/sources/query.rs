@@ -1,6 +1,6 @@
 //! What a source is asked, and what it answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::binding::{Binding, Selector};
 use crate::context::{Context, Purpose, Unknown, Unknowns};
 use crate::fault::Fault;
 use crate::ids::Family;
-use crate::state::{Memory, Sightings};
+use crate::state::{Memory, Rotation, Sightings};
 
 /// Who asks a source, and what for.
 #[derive(Clone, Copy)]
@@ -31,6 +31,9 @@ pub struct Findings<'a> {
     pub poll: Option<Duration>,
     /// To remember for `keepFor`, by DNS name.
     pub answers: BTreeMap<Arc<str>, Sightings>,
+    /// To remember, so as to notice an answer that rotates.
+    pub rotations: BTreeMap<String, Rotation>,
+    pub warnings: BTreeSet<String>,
 }
 
 /// One selector's look-up, while it is under way.

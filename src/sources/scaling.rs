@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::member::{Exclusion, Member, Standing};
 use super::query::Search;
-use super::{ec2, instances};
+use super::{ec2, instances, outage};
 use crate::binding::{Binding, Criteria, Selector};
 use crate::context::Context;
 use crate::fault::{Fault, FaultKind};
@@ -17,7 +17,7 @@ use crate::trigger::Things;
 pub fn select(search: &mut Search<'_, '_>, name: &str) {
     let (view, scope) = (&search.query.cx.view, &search.selector.scope);
     // The tag finds the instances in the same round trip as the group, and its warm pool too.
-    let tagged = search.read(view.instances_matching(scope, &Criteria::in_scaling_group(name)));
+    let tagged = view.instances_matching(scope, &Criteria::in_scaling_group(name));
     let Some(group) = search.read(view.scaling_group(scope, name)) else {
         return;
     };
@@ -25,10 +25,19 @@ pub fn select(search: &mut Search<'_, '_>, name: &str) {
         let message = "there is no such Auto Scaling group; create it or correct the name";
         return search.fail(None, &Fault::new(FaultKind::NoSuchGroup, message));
     };
+    if tagged.is_err_and(Fault::may_be_an_outage) {
+        for id in outage::readable_in(search, group) {
+            add(search, id);
+        }
+        return;
+    }
+    let Some(tagged) = search.read(tagged) else {
+        return;
+    };
     for id in group.instances.keys() {
         add(search, id);
     }
-    for id in tagged.into_iter().flatten() {
+    for id in tagged {
         if !group.instances.contains_key(id) && is_unlisted_member(search, name, id) {
             add(search, id);
         }

@@ -53,6 +53,15 @@ impl Ledgers {
 /// When a DNS name last gave each address.
 pub type Sightings = BTreeMap<IpAddr, Timestamp>;
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rotation {
+    /// The last good answer.
+    pub answer: BTreeSet<IpAddr>,
+    /// When an answer last dropped an address, the latest first.
+    pub drops: Vec<Timestamp>,
+}
+
 /// What a binding must remember to act safely. It is stored before the run changes anything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,6 +72,9 @@ pub struct Memory {
     pub placed: BTreeMap<SecurityGroupId, BTreeSet<Origin>>,
     /// For `keepFor`, by DNS name.
     pub answers: BTreeMap<Arc<str>, Sightings>,
+    /// How each DNS selector's answer has changed of late.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rotations: BTreeMap<String, Rotation>,
     /// The groups that its instances were in, so that they can be read along with the instances.
     pub scaling_groups: BTreeSet<(Scope, String)>,
     /// The ARN that each target group had when rules were last derived for it.
@@ -145,8 +157,7 @@ impl Footprint {
 }
 
 /// The result of a binding's last run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LastRun {
     pub digest: Option<u32>,
     pub status: Status,
@@ -154,6 +165,8 @@ pub struct LastRun {
     pub attempts: u32,
     /// Completed hooks, kept while the instance waits for someone else's.
     pub hooks_done: BTreeSet<HookWait>,
+    /// When each instance that drains at a hook next needs a heartbeat.
+    pub heartbeats: BTreeMap<HookWait, Timestamp>,
     pub repairs: Vec<Repair>,
 }
 

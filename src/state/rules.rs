@@ -46,6 +46,17 @@ pub enum Basis {
 }
 
 impl RuleLedger {
+    /// Whether the binding claims a rule that it derived for this target group.
+    pub fn has_derived(&self, binding: &Name, group: &GroupKey) -> bool {
+        let claims = self
+            .claims
+            .get(binding)
+            .into_iter()
+            .flat_map(Claims::values);
+        let mut bases = claims.flat_map(|claim| &claim.bases);
+        bases.any(|basis| matches!(basis, Basis::Derived(key, _) if key == group))
+    }
+
     pub fn claim(&self, binding: &Name, rule: &Rule) -> Option<&Claim> {
         self.claims.get(binding)?.get(rule)
     }

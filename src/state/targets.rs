@@ -32,6 +32,9 @@ pub struct Creator {
 pub struct TargetRecord {
     /// Empty for someone else's target that an `exclusive` binding deselects.
     pub owners: Vec<Owner>,
+    /// Former owners that left it to another binding while it served. They have no say in its
+    /// removal, but the rules that they derived for it stay until then.
+    pub sponsors: Vec<Owner>,
     pub life: Life,
     /// When lbsync last registered it, or took it over.
     pub sent: Option<Timestamp>,
@@ -67,9 +70,11 @@ pub struct Removal {
 }
 
 impl GroupLedger {
-    /// Whether the binding created the group or owns a target in it.
+    /// Whether the binding created the group, or owns or sponsors a target in it.
     pub fn concerns(&self, binding: &Name) -> bool {
-        self.is_created_by(binding) || self.owned_by(binding).next().is_some()
+        let records = self.targets.values();
+        let mut holders = records.flat_map(|record| record.owners.iter().chain(&record.sponsors));
+        self.is_created_by(binding) || holders.any(|holder| holder.binding == *binding)
     }
 
     pub fn is_created_by(&self, binding: &Name) -> bool {

@@ -1,6 +1,7 @@
 """The manual against the product: its bindings, command lines, tables and links, and the first-hour guide."""
 
 import functools
+import graphlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ import jsonschema
 import pytest
 import yaml
 from harness.stack import BINARIES, PROJECT, environment
+from local.mutants import MUTANTS
 from samtranslator.yaml_helper import yaml_parse
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -165,10 +167,34 @@ def test_a_module_uses_only_those_before_it_in_the_architecture():
         assert set(re.findall(r"crate::(\w+)", source)) <= set(list(modules)[: position + 1]), name
 
 
-def test_the_planner_has_no_clock_and_the_clouds_sdks_stay_in_one_module():
-    modules = layers()
-    assert not re.findall(r"\basync\b|::now\(|fastrand|std::(?:fs|env|io)\b", modules["plan"])
-    assert [name for name, source in modules.items() if re.search(r"aws_sdk_(ec2|elastic|autoscaling)", source)] == ["aws"]
+def test_what_decides_has_no_clock_and_the_clouds_sdks_stay_in_one_module():
+    source = PROJECT / "src"
+    folders = [file for name in ("context", "sources", "outputs", "plan") for file in (source / name).rglob("*.rs")]
+    deciding = [file for file in [*folders, source / "catalog.rs"] if file.name not in ("apply.rs", "batches.rs")]
+    impure = re.compile(r"\basync\b|::now\(|fastrand|std::(?:fs|env|io)\b|crate::cloud")
+    assert len(deciding) > 50 and [file for file in deciding if impure.search(file.read_text())] == []
+    assert [name for name, text in layers().items() if re.search(r"aws_sdk_(ec2|elastic|autoscaling)", text)] == ["aws"]
+
+
+@pytest.mark.parametrize("top", ["context", "sources", "state", "outputs", "plan", "reconcile"])
+def test_no_files_of_the_core_use_each_other_in_a_circle(top):
+    for folder in [file.parent for file in (PROJECT / "src" / top).rglob("mod.rs")]:
+        parts = {path.stem: [path] if path.is_file() else list(path.rglob("*.rs")) for path in folder.iterdir()}
+        prefix = "::".join(["crate", *folder.relative_to(PROJECT / "src").parts])
+        uses = {}
+        for name, files in parts.items():
+            lead = f"(?:{prefix}|super)" if files[0].parent == folder else prefix
+            paths = re.findall(rf"\b{lead}::(\{{[^}}]*\}}|\w+)", "".join(file.read_text() for file in files))
+            words = {word for path in paths for word in re.findall(r"\w+", path)}
+            # A name that is no file of the folder comes through its mod.rs, which uses them all.
+            uses[name] = {word if word in parts else "mod" for word in words} - {name}
+        uses["mod"] = set(parts) - {"mod"}
+        graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_every_mutant_still_has_its_guard_to_break():
+    counts = {mutant["guard"]: (PROJECT / "src" / mutant["file"]).read_text().count(mutant["find"]) for mutant in MUTANTS}
+    assert len(counts) >= 15 and {guard: count for guard, count in counts.items() if count != 1} == {}
 
 
 def test_the_files_that_the_architecture_names_exist():

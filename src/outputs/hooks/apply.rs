@@ -17,7 +17,7 @@ pub async fn complete_and_extend(cloud: &impl Cloud, plan: &mut HooksPlan) {
     }
     let groups = by_group.into_iter().map(async |(resource, steps)| {
         for step in steps {
-            let (HookOp::Complete(wait) | HookOp::Heartbeat(wait)) = &step.op;
+            let (HookOp::Complete(wait) | HookOp::Heartbeat(wait, _)) = &step.op;
             let (group, hook, instance) = (resource.label(), &*wait.hook, &wait.instance);
             let write = match step.op {
                 HookOp::Complete(_) => Write::CompleteHook {
@@ -25,7 +25,7 @@ pub async fn complete_and_extend(cloud: &impl Cloud, plan: &mut HooksPlan) {
                     hook,
                     instance,
                 },
-                HookOp::Heartbeat(_) => Write::Heartbeat {
+                HookOp::Heartbeat(..) => Write::Heartbeat {
                     group,
                     hook,
                     instance,

@@ -3,11 +3,13 @@
 use crate::outputs::step::{Operation, Step};
 use crate::state::HookWait;
 use crate::status::Action;
+use crate::time::Timestamp;
 
 #[derive(Debug)]
 pub enum HookOp {
     Complete(HookWait),
-    Heartbeat(HookWait),
+    /// With the time when the next one is due.
+    Heartbeat(HookWait, Timestamp),
 }
 
 #[derive(Default)]
@@ -19,12 +21,12 @@ impl Operation for HookOp {
     fn action(&self) -> Option<Action> {
         match self {
             Self::Complete(_) => Some(Action::CompleteLifecycleAction),
-            Self::Heartbeat(_) => None,
+            Self::Heartbeat(..) => None,
         }
     }
 
     fn subject(&self) -> Option<String> {
-        let (Self::Complete(wait) | Self::Heartbeat(wait)) = self;
+        let (Self::Complete(wait) | Self::Heartbeat(wait, _)) = self;
         Some(format!("{} {}", wait.instance, wait.hook))
     }
 
@@ -33,6 +35,6 @@ impl Operation for HookOp {
     }
 
     fn only_follows_members(&self) -> bool {
-        matches!(self, Self::Heartbeat(_))
+        matches!(self, Self::Heartbeat(..))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::op::{HookOp, HooksPlan};
 use super::readiness::{has_drained, is_in_full_view, not_yet_healthy};
@@ -12,7 +13,7 @@ use crate::outputs::neighbours::Neighbours;
 use crate::outputs::rules::{Party, RulesPlan};
 use crate::outputs::step::Step;
 use crate::outputs::targets::{Lingering, TargetsPlan};
-use crate::status::WaitReason;
+use crate::status::{Reason, WaitReason};
 
 /// What hooks wait for.
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ pub fn plan<'a>(
                 party.report().hooks_done.insert(waiting.wait);
                 continue;
             }
-            let Some((op, reason)) = decide(party, &waiting, why_over(party, &waiting)) else {
+            let Some((op, reason)) = decide(cx, party, &waiting, why_over(party, &waiting)) else {
                 continue;
             };
             let resource = Resource::ScalingGroup(waiting.scaling_group.into());
@@ -79,13 +80,17 @@ pub fn plan<'a>(
 }
 
 fn decide(
+    cx: &Context<'_>,
     party: Party<'_>,
     waiting: &Waiting<'_>,
     why_over: Option<&str>,
 ) -> Option<(HookOp, String)> {
     let (wait, group) = (waiting.wait.clone(), waiting.scaling_group);
     match (why_over, waiting.kind) {
-        (Some(why), _) => Some((HookOp::Complete(wait), format!("completed, since {why}"))),
+        (Some(why), _) => {
+            timeout_of(cx, party, waiting)?;
+            Some((HookOp::Complete(wait), format!("completed, since {why}")))
+        }
         // No heartbeat: a broken instance must time out as the hook's owner set.
         (None, Kind::Launch) => {
             party
@@ -97,7 +102,36 @@ fn decide(
             party
                 .report()
                 .wait(WaitReason::TerminateHook, group, &wait.instance);
-            Some((HookOp::Heartbeat(wait), String::new()))
+            // Nothing says how long it has waited, so the first heartbeat is sent at once.
+            let last_run = party.stored.last_run.as_ref();
+            let due = last_run.and_then(|last_run| last_run.heartbeats.get(&wait));
+            if let Some(due) = due.filter(|due| cx.now < **due) {
+                party.report().heartbeats.insert(wait, *due);
+                return None;
+            }
+            // At a third of the timeout, one late or failed follow-up does no harm.
+            let next = cx.now + timeout_of(cx, party, waiting)? / 3;
+            Some((HookOp::Heartbeat(wait, next), String::new()))
         }
     }
+}
+
+/// None, with a problem, if the group has no such hook. AWS would answer a call for it just as it
+/// does for a hook that is over. If the hooks cannot be read, the call is made all the same.
+fn timeout_of(cx: &Context<'_>, party: Party<'_>, waiting: &Waiting<'_>) -> Option<Duration> {
+    let (group, name) = (waiting.scaling_group, &waiting.wait.hook);
+    let Ok(hooks) = cx.view.hooks(waiting.scope, group) else {
+        return Some(Duration::ZERO);
+    };
+    let is_launch = waiting.kind == Kind::Launch;
+    let hook = hooks.get(name).filter(|hook| hook.is_launch == is_launch);
+    if hook.is_none() {
+        let kind = if is_launch { "launch" } else { "terminate" };
+        let message = format!(
+            "Auto Scaling group {group} has no {kind} hook named {name}; create it, or correct \
+             `lifecycleHooks`"
+        );
+        party.report().problem(Reason::HookNotFound, message);
+    }
+    hook.map(|hook| hook.timeout)
 }

@@ -15,7 +15,10 @@ pub fn report_results(plan: &HooksPlan, settings: &Settings, reports: &mut Repor
                 step.report_failure(report, fault, settings);
                 report.retry = Retry::AtHook;
             }
-            (HookOp::Heartbeat(_), StepResult::Failed(fault)) => {
+            (HookOp::Heartbeat(wait, next), StepResult::Done | StepResult::Needless) => {
+                report.heartbeats.insert(wait.clone(), *next);
+            }
+            (HookOp::Heartbeat(..), StepResult::Failed(fault)) => {
                 step.report_failure(report, fault, settings);
             }
             _ => {}

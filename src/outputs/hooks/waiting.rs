@@ -1,12 +1,12 @@
 //! A binding's instances that wait at one of its hooks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::binding::Binding;
 use crate::context::{Context, Stance};
 use crate::ids::{InstanceId, MemberId, Scope};
 use crate::outputs::binding::ResolvedBinding;
-use crate::snapshot::Lifecycle;
+use crate::snapshot::{Instance, Lifecycle};
 use crate::sources::{known_lifecycle, lifecycle};
 use crate::state::HookWait;
 
@@ -51,6 +51,9 @@ pub fn find_waiting<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) -> Vec<
     ];
     let mut instances = selected(cx, binding, document);
     instances.extend(deselected_and_ending(cx, binding));
+    if document.lifecycle_hooks.terminate.is_some() {
+        instances.extend(ended(cx, binding));
+    }
     let mut waiting = Vec::new();
     for ((scope, id), Lifecycle { group, state }) in instances {
         for (kind, hook) in hooks {
@@ -118,6 +121,43 @@ fn deselected_and_ending<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) ->
         })
         .collect();
     found.retain(|_, lifecycle| !may_wait_at(Kind::Launch, &lifecycle.state));
+    found
+}
+
+/// An instance that was terminated through EC2 still waits at the hook, once Auto Scaling notices.
+/// By then a selector may no longer find it, so the binding goes on watching it and its group for
+/// as long as the group lists it.
+fn ended<'a>(cx: &Context<'a>, binding: &ResolvedBinding<'a>) -> Lifecycles<'a> {
+    let (stored, mut found) = (binding.stored, Lifecycles::new());
+    let selected: BTreeSet<_> = binding
+        .members
+        .iter()
+        .filter_map(|member| member.instance)
+        .collect();
+    let is_its =
+        |id: &&InstanceId| selected.contains(id) || stored.footprint.watches.contains(&***id);
+    for (scope, name) in &stored.memory.scaling_groups {
+        let is_selected_in = |document: &Binding| document.scopes().any(|named| named == *scope);
+        let Some(Ok(Some(group))) = binding
+            .document
+            .is_some_and(is_selected_in)
+            .then(|| cx.view.scaling_group(scope, name))
+        else {
+            continue;
+        };
+        let has_ended = |id: &&InstanceId| match cx.view.instance(scope, id) {
+            Ok(instance) => instance.as_ref().is_none_or(Instance::is_ending),
+            Err(_) => false,
+        };
+        for id in group.instances.keys().filter(is_its).filter(has_ended) {
+            binding.report().watches.insert(id.to_string());
+            binding
+                .memory()
+                .scaling_groups
+                .insert((scope.clone(), name.clone()));
+            found.extend(known_lifecycle(cx, scope, id).map(|lifecycle| ((scope, id), lifecycle)));
+        }
+    }
     found
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 
 use super::op::{Obstacle, RuleOp, RulesPlan, SecurityGroupPlan, Unmet};
-use crate::cloud::{Cloud, Write};
+use crate::cloud::{Cloud, PeerOwners, Write};
 use crate::fault::Fault;
 use crate::ids::{Family, GroupKey, SecurityGroupId};
 use crate::outputs::batches::{self, Batched};
@@ -111,10 +111,18 @@ impl<C: Cloud> RuleWriter<'_, C> {
         };
         let call = async |batch: &[&RuleOp]| {
             let (mut rules, mut ids) = (Vec::new(), Vec::new());
+            let mut peer_owners = PeerOwners::new();
             for op in batch {
                 match op {
-                    RuleOp::Authorize { rule, description } => {
+                    RuleOp::Authorize {
+                        rule,
+                        description,
+                        peer_owner,
+                    } => {
                         rules.push((rule, description.as_str()));
+                        if let (Peer::Group(id), Some(account)) = (&rule.peer, peer_owner) {
+                            peer_owners.insert(id.clone(), account.clone());
+                        }
                     }
                     RuleOp::Revoke { id, .. } | RuleOp::Untag { id, .. } => ids.push(id),
                 }
@@ -125,6 +133,7 @@ impl<C: Cloud> RuleWriter<'_, C> {
                     group,
                     direction,
                     rules,
+                    peer_owners,
                     owner,
                 },
                 RuleOp::Revoke { .. } => Write::Revoke {

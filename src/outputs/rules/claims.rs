@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::group::{Party, SecurityGroup};
 use super::op::{RuleOp, SecurityGroupPlan};
 use super::retention::{Retention, Stay};
+use super::wants::RuleWant;
 use crate::outputs::neighbours::Neighbours;
-use crate::outputs::step::Step;
+use crate::outputs::step::{Step, StepResult};
 use crate::outputs::targets::Lingering;
-use crate::rule::Rule;
+use crate::rule::{Peer, Rule};
 use crate::state::{Claim, Claims, RuleLedger};
-use crate::status::{Held, RuleStatus, WaitReason};
+use crate::status::{Held, Reason, RuleStatus, WaitReason};
 use crate::time::{Time, Timestamp};
 
 /// The bindings whose claim on each rule is to end.
@@ -79,18 +80,37 @@ fn claim_wanted<'a>(
             continue;
         }
         claim.sent = Some(group.cx.now);
-        let step = authorizations.entry(rule).or_insert_with(|| {
-            let op = RuleOp::Authorize {
-                rule: rule.clone(),
-                description: want.description.clone(),
-            };
-            Step {
-                is_repair: was_claimed,
-                ..group.step(party, op, &want.reason)
-            }
+        let step = authorizations.entry(rule).or_insert_with(|| Step {
+            is_repair: was_claimed,
+            ..authorization(group, party, rule, want)
         });
         step.also_serve(party.name);
     }
+}
+
+fn authorization<'a>(
+    group: &SecurityGroup<'a>,
+    party: Party<'a>,
+    rule: &Rule,
+    want: &RuleWant,
+) -> Step<RuleOp> {
+    let written_owner = match &rule.peer {
+        Peer::Group(id) => party.document.and_then(|document| document.owner_of(id)),
+        Peer::Cidr(_) | Peer::PrefixList(_) => None,
+    };
+    let op = RuleOp::Authorize {
+        rule: rule.clone(),
+        description: want.description.clone(),
+        peer_owner: written_owner.map(String::from).or(want.peer_owner.clone()),
+    };
+    let mut step = group.step(party, op, &want.reason);
+    if let Some(refusal) = want.refusal {
+        party
+            .report()
+            .problem_of(Reason::RuleRefused, rule, refusal.to_string());
+        step.result = StepResult::Withheld;
+    }
+    step
 }
 
 /// Drops the reasons that no longer hold, and returns the rules that have none left.
@@ -148,7 +168,7 @@ fn review_claim<'a>(
         _ if want.is_some() => None,
         Some(Stay::Held) => Some(since),
         Some(Stay::Undecided) => claim.held_since,
-        Some(Stay::InUse) | None => is_approved.then_some(since),
+        Some(Stay::InUse | Stay::Shared) | None => is_approved.then_some(since),
     };
     match stay {
         _ if want.is_some() => {}
@@ -160,7 +180,14 @@ fn review_claim<'a>(
             party.report().hold(group.resource(), held(), reason.into());
         }
         Some(Stay::InUse) if is_owned => party.report().wait(WaitReason::RuleInUse, group.id, rule),
-        Some(Stay::Held | Stay::InUse | Stay::Undecided) => {}
+        Some(Stay::Shared) if is_owned => {
+            let note = format!(
+                "{rule} stays in {} for a target that another binding keeps",
+                group.id
+            );
+            party.report().notes.push(note);
+        }
+        Some(Stay::Held | Stay::InUse | Stay::Shared | Stay::Undecided) => {}
     }
     claim.bases = bases;
     true

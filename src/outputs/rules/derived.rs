@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::paths::{Carries, Path, Route, Sender, paths};
-use super::wants::{Placement, RuleWants};
+use super::paths::{Path, Route, Sender, paths};
+use super::wants::{Placement, RuleWant, RuleWants};
 use crate::context::{Context, Unknown};
 use crate::fault::{Fault, Lookup};
 use crate::ids::SecurityGroupId;
 use crate::outputs::binding::ResolvedBinding;
 use crate::outputs::targets::{Entry, Found, TargetWants};
 use crate::rule::{Direction, Peer, Rule};
+use crate::spelling::listed;
 use crate::state::Basis;
 use crate::status::Reason;
 
 /// Whom to admit on one path.
 struct Admission {
     path: Path,
+    sender: Sender,
     peers: Vec<Peer>,
-    are_clients: bool,
 }
 
 pub fn derive_rules<'a>(
@@ -45,16 +46,11 @@ pub fn derive_rules<'a>(
             .memory()
             .derived_for
             .insert(entry.key.clone(), route.group.arn.clone());
-        for (id, placement) in placements
-            .iter_mut()
-            .filter(|(_, place)| place.takes_derived)
-        {
-            match admissions(route, binding, id, placement) {
-                Ok(admissions) => admit(route, binding, admissions, placement, wants),
-                Err(fault) => {
-                    let what = format!("the load balancer of {}", entry.resource());
-                    binding.findings.unknowns.fail(hides.clone(), what, &fault);
-                }
+        let places = placements.iter_mut();
+        for (id, placement) in places.filter(|(_, place)| place.takes_derived_for(entry)) {
+            if let Err(fault) = derive(route, binding, id, placement, wants) {
+                let what = format!("the load balancer of {}", entry.resource());
+                binding.findings.unknowns.fail(hides.clone(), what, &fault);
             }
         }
     }
@@ -78,40 +74,52 @@ fn keeps_what_was_derived(binding: &ResolvedBinding<'_>, entry: &Entry<'_>) -> b
     }
 }
 
-fn admissions(
+fn derive(
     route: Route<'_, '_>,
-    binding: &ResolvedBinding<'_>,
+    binding: &mut ResolvedBinding<'_>,
     id: &SecurityGroupId,
-    placement: &Placement,
-) -> Lookup<Vec<Admission>> {
-    let paths = paths(route.group, route.entry.written.ports(route.group.port));
-    if let Some(reference) = balancer_group(route, binding, id, placement)? {
-        let paths = paths
-            .into_iter()
-            .filter(|path| path.carries != Carries::PathMtu);
-        let by_reference = |path| Admission {
-            path,
-            peers: vec![Peer::Group(reference.clone())],
-            are_clients: false,
+    placement: &mut Placement,
+    wants: &mut RuleWants,
+) -> Lookup<()> {
+    let reference = balancer_group(route, binding, id, placement)?;
+    let admission = |path| {
+        let Some(sender) = route.sender(path, &placement.vpc)? else {
+            return Ok(None);
         };
-        return Ok(paths.map(by_reference).collect());
-    }
-    // Asked for now, so that the subnets and the attributes share a round trip.
-    let nodes = route.node_blocks();
-    let mut admissions = Vec::new();
-    for path in paths {
-        let (peers, are_clients) = match route.sender(path)? {
-            Some(Sender::Nodes) => (nodes.clone(), false),
-            Some(Sender::Clients) => (route.client_blocks(), true),
-            None => continue,
+        let peers = match reference.filter(|_| sender != Sender::NodesOutsideItsGroups) {
+            Some(id) => vec![Peer::Group(id.clone())],
+            None => route.blocks(sender)?,
         };
-        admissions.push(peers.map(|peers| Admission {
+        Ok(Some(Admission {
             path,
+            sender,
             peers,
-            are_clients,
-        }));
+        }))
+    };
+    // Every path is tried before a failure counts, so that their look-ups share a round trip.
+    let paths = paths(route.group, route.entry.written.ports(route.group.port));
+    let admissions: Vec<_> = paths.into_iter().map(admission).collect();
+    let admissions: Vec<_> = admissions
+        .into_iter()
+        .filter_map(Result::transpose)
+        .collect::<Lookup<_>>()?;
+
+    if route.lacks_clients(&placement.vpc)? {
+        let message = format!(
+            "the targets of {} see the clients' own addresses, which lbsync cannot guess; list \
+             the {} blocks that may connect in `clients`",
+            route.entry.resource(),
+            route.group.family
+        );
+        binding.report().problem(Reason::ClientsRequired, message);
+        let question = Unknown::DerivedRules(route.entry.key.clone());
+        binding.findings.unknowns.leave_open(question);
     }
-    admissions.into_iter().collect()
+    warn_if_wider_than_clients(route, binding, &admissions);
+    for admission in admissions {
+        admit(route, binding, admission, placement, wants);
+    }
+    Ok(())
 }
 
 /// The load balancer's security group to name as the source, if one can be named from this VPC.
@@ -123,10 +131,10 @@ fn balancer_group<'a>(
     placement: &Placement,
 ) -> Lookup<Option<&'a SecurityGroupId>> {
     let (cx, groups) = (route.cx, &route.balancer.groups);
-    if placement.vpc != route.balancer.vpc {
+    if !route.can_be_named_from(&placement.vpc) {
         return Ok(None);
     }
-    if groups.len() <= 1 {
+    if groups.len() == 1 {
         return Ok(groups.first());
     }
     let ledger = cx.ledgers.rules.get(id);
@@ -143,47 +151,79 @@ fn balancer_group<'a>(
     Ok(named.or(groups.first()))
 }
 
+/// A rule for the load balancer's subnets on a port that serves requests also admits whatever else
+/// is in those subnets. That matters where `clients` was meant to decide who gets in.
+fn warn_if_wider_than_clients(
+    route: Route<'_, '_>,
+    binding: &ResolvedBinding<'_>,
+    admissions: &[Admission],
+) {
+    let Some(clients) = &route.entry.written.clients else {
+        return;
+    };
+    let is_limited = |traffic| {
+        let mut for_clients = admissions
+            .iter()
+            .filter(|other| other.sender == Sender::Clients);
+        for_clients.any(|other| other.path.traffic == traffic)
+    };
+    for Admission {
+        path,
+        sender,
+        peers,
+    } in admissions
+    {
+        let could_surprise = match sender {
+            Sender::Nodes => is_limited(path.traffic),
+            Sender::NodesOutsideItsGroups => true,
+            Sender::Clients => false,
+        };
+        let is_extra = |peer: &&Peer| !clients.iter().any(|client| client.covers(peer));
+        let extra: Vec<_> = peers.iter().filter(is_extra).collect();
+        if could_surprise && !extra.is_empty() {
+            binding.report().warnings.insert(format!(
+                "for {} of {}, its targets' port must admit all of the load balancer's subnets \
+                 ({}), which is more than `clients`",
+                path.carries.as_words(),
+                route.entry.resource(),
+                listed(extra)
+            ));
+        }
+    }
+}
+
 fn admit(
     route: Route<'_, '_>,
-    binding: &mut ResolvedBinding<'_>,
-    admissions: Vec<Admission>,
+    binding: &ResolvedBinding<'_>,
+    Admission {
+        path,
+        sender,
+        peers,
+    }: Admission,
     placement: &mut Placement,
     wants: &mut RuleWants,
 ) {
-    let (key, name) = (&route.entry.key, route.entry.key.name());
-    for Admission {
-        path,
-        peers,
-        are_clients,
-    } in admissions
-    {
-        if are_clients && peers.is_empty() {
-            let message = format!(
-                "the targets of target group {name} see the clients' own addresses, which lbsync \
-                 cannot guess; list the {} blocks that may connect in `clients`",
-                route.group.family
-            );
-            binding.report().problem(Reason::ClientsRequired, message);
-            binding
-                .findings
-                .unknowns
-                .leave_open(Unknown::DerivedRules(key.clone()));
-        }
-        // `PublicPorts` judges the blocks that a user wrote, not those of the balancer's own VPC.
-        let are_written = are_clients && route.entry.written.clients.is_some();
-        let purpose = path.carries.as_words();
-        let description = format!("lbsync {}: {purpose} of {name}", binding.name);
-        let reason = format!("admits {purpose} of target group {name}");
-        for peer in peers {
-            let rule = Rule {
-                direction: Direction::Ingress,
-                traffic: path.traffic,
-                peer,
-            };
-            if !(are_written && wants.refuse_if_public(route.cx.settings, binding, &rule)) {
-                let basis = Basis::Derived(key.clone(), path.target_port);
-                placement.wants.add(rule, basis, &description, &reason);
-            }
+    let (settings, entry, purpose) = (route.cx.settings, route.entry, path.carries.as_words());
+    // In a shared VPC, the load balancer and its security group may be another account's.
+    let (owner, _) = settings.place(&entry.scope);
+    let is_anothers = sender == Sender::Nodes && owner != settings.place(&placement.scope).0;
+    let want = RuleWant {
+        bases: [Basis::Derived(entry.key.clone(), path.target_port)].into(),
+        description: format!("lbsync {}: {purpose} of {}", binding.name, entry.key.name()),
+        reason: format!("admits {purpose} of {}", entry.resource()),
+        peer_owner: is_anothers.then(|| owner.into()),
+        refusal: None,
+    };
+    // `PublicPorts` judges the blocks that a user wrote, not those of the balancer's own VPC.
+    let are_written = sender == Sender::Clients && entry.written.clients.is_some();
+    for peer in peers {
+        let rule = Rule {
+            direction: Direction::Ingress,
+            traffic: path.traffic,
+            peer,
+        };
+        if !(are_written && wants.refuse_if_public(settings, binding, &rule)) {
+            placement.wants.add(rule, &want);
         }
     }
 }

@@ -13,6 +13,8 @@ pub enum RuleOp {
     Authorize {
         rule: Rule,
         description: String,
+        /// The account of the security group that it names, where AWS must be told.
+        peer_owner: Option<String>,
     },
     Revoke {
         rule: Rule,

@@ -3,7 +3,7 @@
 
 use crate::context::Context;
 use crate::fault::{Fault, Lookup};
-use crate::ids::Family;
+use crate::ids::{Family, VpcId};
 use crate::outputs::targets::Entry;
 use crate::rule::{Peer, Protocol, Traffic};
 use crate::snapshot::{Balancer, TargetGroup};
@@ -19,17 +19,25 @@ pub struct Path {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Carries {
     Requests,
+    /// Requests from clients of the other address family, which a dual-stack NLB translates.
+    TranslatedRequests,
+    /// Requests that come through a VPC endpoint service.
+    PrivateLink,
     HealthChecks,
+    /// An ALB's connection to the agent on each target.
+    Control,
     /// The ICMP message that makes a target send smaller packets.
     PathMtu,
 }
 
-/// Where a path's packets come from, as the target sees them.
+/// Where a path's packets come from, as the target's security groups see them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sender {
-    /// The load balancer's own addresses, in its subnets.
+    /// The load balancer's own addresses, in its subnets. Naming its security group admits these.
     Nodes,
-    /// The clients' own addresses.
+    /// Those addresses too, but naming its security group does not admit them.
+    NodesOutsideItsGroups,
+    /// The clients' own addresses. Naming the load balancer's security group admits these too.
     Clients,
 }
 
@@ -46,7 +54,10 @@ impl Carries {
     pub fn as_words(self) -> &'static str {
         match self {
             Self::Requests => "traffic",
+            Self::TranslatedRequests => "translated traffic",
+            Self::PrivateLink => "PrivateLink traffic",
             Self::HealthChecks => "health checks",
+            Self::Control => "the control channel",
             Self::PathMtu => "path MTU discovery",
         }
     }
@@ -64,11 +75,13 @@ pub fn paths(group: &TargetGroup, ports: impl IntoIterator<Item = u16>) -> Vec<P
     };
     for port in ports {
         for protocol in group.protocol.transports() {
-            add(
+            for carries in [
                 Carries::Requests,
-                Traffic::port(*protocol, port),
-                Some(port),
-            );
+                Carries::TranslatedRequests,
+                Carries::PrivateLink,
+            ] {
+                add(carries, Traffic::port(*protocol, port), Some(port));
+            }
         }
         let (checked, of_port) = group
             .check_port()
@@ -78,6 +91,9 @@ pub fn paths(group: &TargetGroup, ports: impl IntoIterator<Item = u16>) -> Vec<P
             Traffic::port(Protocol::TCP, checked),
             of_port,
         );
+    }
+    if let Some(port) = group.control_port {
+        add(Carries::Control, Traffic::port(Protocol::TCP, port), None);
     }
     let too_big = match group.family {
         Family::Ipv4 => Traffic::new(Protocol::ICMP, 3, 4),
@@ -99,15 +115,56 @@ impl<'r, 'a> Route<'r, 'a> {
         })
     }
 
-    /// None if nothing takes this path.
-    pub fn sender(&self, path: Path) -> Lookup<Option<Sender>> {
+    /// Whether a rule in a security group of this VPC can name the load balancer's.
+    pub fn can_be_named_from(&self, vpc: &VpcId) -> bool {
+        !self.balancer.groups.is_empty() && self.balancer.vpc == *vpc
+    }
+
+    /// None if nothing takes this path to a target in that VPC. Where the load balancer's group can
+    /// be named, it does not matter whose addresses the target sees, and that is not looked up.
+    pub fn sender(&self, path: Path, vpc: &VpcId) -> Lookup<Option<Sender>> {
+        let sees_clients = || Ok(!self.can_be_named_from(vpc) && self.preserves_clients()?);
+        let balancer = self.balancer;
         Ok(match path.carries {
-            Carries::Requests | Carries::PathMtu if self.preserves_clients()? => {
-                Some(Sender::Clients)
+            Carries::Requests if sees_clients()? => Some(Sender::Clients),
+            Carries::Requests | Carries::HealthChecks | Carries::Control => Some(Sender::Nodes),
+            Carries::TranslatedRequests => {
+                (sees_clients()? && self.translates_clients()?).then_some(Sender::Nodes)
             }
-            Carries::Requests | Carries::HealthChecks => Some(Sender::Nodes),
-            Carries::PathMtu => None,
+            Carries::PrivateLink => {
+                let is_unjudged =
+                    !balancer.groups.is_empty() && balancer.private_link_bypasses_groups;
+                is_unjudged.then_some(Sender::NodesOutsideItsGroups)
+            }
+            Carries::PathMtu => sees_clients()?.then_some(Sender::Clients),
         })
+    }
+
+    /// Whom a rule that cannot name the load balancer's group must admit, in the group's family.
+    pub fn blocks(&self, sender: Sender) -> Lookup<Vec<Peer>> {
+        let mut peers = match sender {
+            Sender::Nodes | Sender::NodesOutsideItsGroups => self.subnet_blocks()?,
+            Sender::Clients => self.clients()?,
+        };
+        peers.retain(|peer| {
+            peer.family()
+                .is_none_or(|family| family == self.group.family)
+        });
+        Ok(peers)
+    }
+
+    /// Whether the document must say who may connect, and names nobody who can.
+    pub fn lacks_clients(&self, vpc: &VpcId) -> Lookup<bool> {
+        Ok(!self.can_be_named_from(vpc)
+            && self.preserves_clients()?
+            && self.blocks(Sender::Clients)?.is_empty()
+            && !self.translates_clients()?)
+    }
+
+    /// A prefix list may be of either family.
+    fn translates_clients(&self) -> Lookup<bool> {
+        let may_be_other = |peer: &Peer| peer.family() != Some(self.group.family);
+        Ok(self.balancer.dual_stack && self.clients()?.iter().any(may_be_other))
     }
 
     fn preserves_clients(&self) -> Lookup<bool> {
@@ -121,8 +178,7 @@ impl<'r, 'a> Route<'r, 'a> {
         Ok(attribute.map_err(Fault::clone)? == Some("true"))
     }
 
-    /// The blocks of the load balancer's subnets, in the group's address family.
-    pub fn node_blocks(&self) -> Lookup<Vec<Peer>> {
+    fn subnet_blocks(&self) -> Lookup<Vec<Peer>> {
         let subnets = self.cx.view.subnets(&self.entry.scope, &self.balancer.vpc);
         let subnets = subnets.map_err(Fault::clone)?;
         let mut blocks = Vec::new();
@@ -131,31 +187,23 @@ impl<'r, 'a> Route<'r, 'a> {
             let subnet = subnet.ok_or_else(|| Fault::omitted(&format!("its subnet {id}")))?;
             blocks.extend(subnet.blocks.iter().copied().map(Peer::Cidr));
         }
-        Ok(self.in_family(blocks))
+        Ok(blocks)
     }
 
-    /// Who may connect, in the group's address family. Empty if the document must say, and does not.
-    pub fn client_blocks(&self) -> Lookup<Vec<Peer>> {
-        let clients = match &self.entry.written.clients {
-            Some(clients) => clients.clone(),
+    /// Who may connect, in either address family.
+    fn clients(&self) -> Lookup<Vec<Peer>> {
+        match &self.entry.written.clients {
+            Some(clients) => Ok(clients.clone()),
             None if self.balancer.internal => {
                 let blocks = self.cx.view.blocks(&self.entry.scope, &self.balancer.vpc);
-                let blocks = blocks.map_err(Fault::clone)?;
-                if blocks.is_empty() {
-                    return Err(Fault::omitted("its VPC"));
-                }
-                blocks.iter().copied().map(Peer::Cidr).collect()
+                Ok(blocks
+                    .map_err(Fault::clone)?
+                    .iter()
+                    .copied()
+                    .map(Peer::Cidr)
+                    .collect())
             }
-            None => Vec::new(),
-        };
-        Ok(self.in_family(clients))
-    }
-
-    fn in_family(&self, mut peers: Vec<Peer>) -> Vec<Peer> {
-        peers.retain(|peer| {
-            peer.family()
-                .is_none_or(|family| family == self.group.family)
-        });
-        peers
+            None => Ok(Vec::new()),
+        }
     }
 }

@@ -1,37 +1,55 @@
 //! The security groups that a binding's rules go in.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
-use super::wants::{Placement, RuleWants, Wants};
+use super::wants::{Placement, Role, RuleWants, Wants};
 use crate::binding::{Binding, ListedGroup};
 use crate::context::{Context, Unknown};
 use crate::fault::Fault;
 use crate::ids::{ALLOW_TAG, Resource, Scope, SecurityGroupId};
 use crate::outputs::binding::ResolvedBinding;
-use crate::sources::Member;
+use crate::outputs::targets::TargetWants;
+use crate::sources::{Member, Network};
 use crate::spelling::listed;
 use crate::status::Reason;
 
+/// An interface of a member that needs some of the binding's rules.
+#[derive(Clone, Copy)]
+struct Arrival<'m, 'a> {
+    member: &'m Member<'a>,
+    role: Role,
+    /// None for a bare address, and for an instance that lacks the interface.
+    network: Option<Network<'a>>,
+}
+
 /// The placements have no rules yet.
-pub fn place_rules<'a>(cx: &Context<'a>, binding: &mut ResolvedBinding<'a>) -> RuleWants {
+pub fn place_rules<'a>(
+    cx: &Context<'a>,
+    binding: &mut ResolvedBinding<'a>,
+    targets: &TargetWants<'a>,
+) -> RuleWants {
     let mut wants = RuleWants::default();
     let Some(document) = binding.document.filter(|document| document.has_rules()) else {
         return wants;
     };
-    // An instance that is drained for repairs must stay reachable, and keep its database.
-    let mut members = binding.members.clone();
-    members.retain(|member| member.is_wanted() || member.is_only_told_to_leave());
+    let (roles, members) = (roles(document, targets), binding.members.clone());
+    let arrivals: Vec<_> = members
+        .iter()
+        .flat_map(|member| arrivals(member, &roles))
+        .collect();
     if document.security_groups.is_empty() {
-        place_by_members(cx, binding, document, &members, &mut wants);
+        place_by_members(cx, binding, document, &arrivals, &mut wants);
     } else if !binding.unknowns().some_selector_is_unread() {
         // A bare id is looked for where its members are, so they must have been read.
         for listed in &document.security_groups {
-            let placement = place_as_listed(cx, binding, document, listed, &members);
-            wants
-                .placements
-                .extend(placement.map(|placement| (listed.id.clone(), placement)));
+            if let Some(placement) = place_as_listed(cx, binding, document, listed, &arrivals) {
+                let roles = roles.clone();
+                wants
+                    .placements
+                    .insert(listed.id.clone(), Placement { roles, ..placement });
+            }
         }
+        report_shut_out(binding, document, &arrivals);
     }
     for (id, placement) in &wants.placements {
         binding.name_resource(Resource::SecurityGroup(id.clone()), &placement.scope);
@@ -48,11 +66,47 @@ pub fn read_groups(cx: &Context<'_>, binding: &mut ResolvedBinding<'_>) {
     }
 }
 
+/// A bystander's groups are not read until it is known to matter, and then either kind may apply.
+fn roles(document: &Binding, targets: &TargetWants<'_>) -> BTreeSet<Role> {
+    let opening = targets
+        .entries
+        .iter()
+        .filter(|entry| entry.written.open_ports);
+    let mut roles: BTreeSet<_> = opening.map(Role::derived_for).collect();
+    if roles.is_empty() && document.opens_ports() {
+        roles.extend([Role::AddressTargets, Role::InstanceTargets]);
+    }
+    roles.extend(document.rules().next().map(|_| Role::Written));
+    roles
+}
+
+fn arrivals<'m, 'a>(
+    member: &'m Member<'a>,
+    roles: &'m BTreeSet<Role>,
+) -> impl Iterator<Item = Arrival<'m, 'a>> {
+    roles.iter().filter_map(move |&role| {
+        let (is_needed, network) = match role {
+            // An instance that is drained for repairs must stay reachable, and keep its database.
+            Role::Written => (
+                member.is_wanted() || member.is_only_told_to_leave(),
+                member.network,
+            ),
+            Role::AddressTargets => (member.is_wanted(), member.network),
+            Role::InstanceTargets => (member.is_wanted(), member.primary.or(member.network)),
+        };
+        is_needed.then_some(Arrival {
+            member,
+            role,
+            network,
+        })
+    })
+}
+
 fn place_by_members<'a>(
     cx: &Context<'a>,
     binding: &mut ResolvedBinding<'a>,
     document: &Binding,
-    members: &[Rc<Member<'a>>],
+    arrivals: &[Arrival<'_, 'a>],
     wants: &mut RuleWants,
 ) {
     let selectors = document.members();
@@ -68,9 +122,12 @@ fn place_by_members<'a>(
             .problem(Reason::SecurityGroupAmbiguous, message.into());
         binding.findings.unknowns.leave_open(Unknown::Placement);
     }
-    for member in members.iter().filter(|member| !member.is_bare_address()) {
-        let id = group_in_effect(cx, binding, member);
-        let (Some(id), Some(network)) = (id, member.network) else {
+    for &arrival in arrivals
+        .iter()
+        .filter(|arrival| !arrival.member.is_bare_address())
+    {
+        let (member, id) = (arrival.member, group_in_effect(cx, binding, arrival));
+        let (Some(id), Some(network)) = (id, arrival.network) else {
             continue;
         };
         let placement = wants
@@ -80,11 +137,11 @@ fn place_by_members<'a>(
                 scope: member.origin.scope.clone(),
                 vpc: network.vpc.clone(),
                 members: BTreeSet::new(),
-                takes_derived: false,
+                roles: BTreeSet::new(),
                 wants: Wants::default(),
             });
         placement.members.insert(member.origin.clone());
-        placement.takes_derived |= member.is_wanted();
+        placement.roles.insert(arrival.role);
     }
 }
 
@@ -92,13 +149,11 @@ fn place_by_members<'a>(
 fn group_in_effect<'a>(
     cx: &Context<'a>,
     binding: &mut ResolvedBinding<'a>,
-    member: &Member<'a>,
+    Arrival {
+        member, network, ..
+    }: Arrival<'_, 'a>,
 ) -> Option<&'a SecurityGroupId> {
-    let candidates: Vec<_> = member
-        .network
-        .iter()
-        .flat_map(|own| own.security_groups)
-        .collect();
+    let candidates: Vec<_> = network.iter().flat_map(|own| own.security_groups).collect();
     if let [only] = candidates[..] {
         return Some(only);
     }
@@ -155,17 +210,22 @@ fn place_as_listed<'a>(
     binding: &mut ResolvedBinding<'a>,
     document: &Binding,
     listed: &ListedGroup,
-    members: &[Rc<Member<'a>>],
+    arrivals: &[Arrival<'_, 'a>],
 ) -> Option<Placement> {
     let (id, resource) = (&listed.id, Resource::SecurityGroup(listed.id.clone()));
-    let mut carriers = members.to_vec();
-    carriers.retain(|member| {
-        member
+    let mut carriers = arrivals.to_vec();
+    carriers.retain(|arrival| {
+        arrival
             .network
             .is_some_and(|own| own.security_groups.contains(id))
     });
-    let scope = scope_of(binding, document, listed, carriers.first().map(Rc::as_ref));
-    let vpc = match carriers.first().and_then(|member| member.network) {
+    let scope = scope_of(
+        binding,
+        document,
+        listed,
+        carriers.first().map(|first| first.member),
+    );
+    let vpc = match carriers.first().and_then(|first| first.network) {
         Some(network) => network.vpc,
         None => match cx.view.security_group(&scope, id) {
             Ok(Some(group)) => &group.vpc,
@@ -191,8 +251,10 @@ fn place_as_listed<'a>(
         },
     };
     let can_tell = binding.knows_its_members()
-        && members.iter().any(|member| member.is_wanted())
-        && !members.iter().any(|member| member.is_bare_address());
+        && arrivals.iter().any(|arrival| arrival.member.is_wanted())
+        && !arrivals
+            .iter()
+            .any(|arrival| arrival.member.is_bare_address());
     if carriers.is_empty() && can_tell {
         let message = format!(
             "{resource} is on none of the members, so its rules do nothing for them; attach it, \
@@ -207,11 +269,36 @@ fn place_as_listed<'a>(
         vpc: vpc.clone(),
         members: carriers
             .iter()
-            .map(|member| member.origin.clone())
+            .map(|arrival| arrival.member.origin.clone())
             .collect(),
-        takes_derived: true,
+        roles: BTreeSet::new(),
         wants: Wants::default(),
     })
+}
+
+/// Derived rules let no traffic in to a target that has none of the listed groups.
+fn report_shut_out(
+    binding: &ResolvedBinding<'_>,
+    document: &Binding,
+    arrivals: &[Arrival<'_, '_>],
+) {
+    for arrival in arrivals
+        .iter()
+        .filter(|arrival| arrival.role != Role::Written)
+    {
+        let mut listed = document.security_groups.iter();
+        let is_shut_out =
+            |own: Network<'_>| listed.all(|listed| !own.security_groups.contains(&listed.id));
+        if arrival.network.is_some_and(is_shut_out) {
+            let message = "none of `securityGroups` is on the interface where the load balancer's \
+                           traffic arrives; attach one, or list the group in effect there";
+            binding.report().problem_of(
+                Reason::SecurityGroupUnused,
+                arrival.member.id(),
+                message.into(),
+            );
+        }
+    }
 }
 
 /// A bare id is where the members that carry it are. With none, it is where they were, for as long

@@ -26,7 +26,7 @@ pub fn plan<'a>(
         }
     }
     let mut rules = RulesPlan::default();
-    for (id, parties) in by_group {
+    for (id, mut parties) in by_group {
         let mut plan = SecurityGroupPlan {
             ledger: cx.ledgers.rules.get(id).cloned().unwrap_or_default(),
             ..SecurityGroupPlan::default()
@@ -34,6 +34,9 @@ pub fn plan<'a>(
         plan.ledger
             .disowned
             .retain(|_, untagged| cx.may_lag(Some(*untagged)));
+        give_up_out_of_reach(cx, id, &parties, &mut plan.ledger);
+        parties.retain(|party| !party.is_out_of_reach(&Resource::SecurityGroup(id.clone())));
+        // If nobody can read the group, nothing is done to it and every claim stays.
         let read = |party: &Party<'a>| cx.view.rules(&party.footprint.security_groups[id], id).ok();
         if let Some(live) = parties.iter().find_map(read) {
             let group = SecurityGroup {
@@ -60,16 +63,13 @@ pub fn plan<'a>(
             rules
                 .in_question
                 .extend(in_question.map(|rule| (id.clone(), rule)));
-        } else {
-            plan_unreadable(cx, id, &parties, &mut plan.ledger);
         }
         rules.groups.insert(id.clone(), plan);
     }
     rules
 }
 
-/// Nothing can be done to the group, so every claim stays that is not given up.
-fn plan_unreadable(
+fn give_up_out_of_reach(
     cx: &Context<'_>,
     id: &SecurityGroupId,
     parties: &[Party<'_>],

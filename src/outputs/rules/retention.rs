@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::group::Party;
 use super::hidden::{failed_peers, hides_placement, host_of, peer_selectors};
-use super::wants::Placement;
+use super::wants::{Placement, Role};
 use crate::binding::Selector;
 use crate::context::{Context, Purpose, Stance, Unknown};
 use crate::ids::{GroupKey, MemberId, SecurityGroupId};
@@ -19,6 +19,8 @@ pub enum Stay {
     /// Nobody can tell whether it is needed, or its replacement cannot go in. There is a problem
     /// that says so, or nothing to wait for.
     Undecided,
+    /// A target that needs it serves on for another binding.
+    Shared,
     /// A target that needs it is held or draining.
     InUse,
     /// Its selector came back empty while its former members still run.
@@ -96,8 +98,13 @@ impl<'r, 'a> Retention<'r, 'a> {
         let is_unsure = self.keeps_every_claim()
             || hides_placement(&self.party)
             || !self.party.knows_its_members();
+        let sponsored = self.lingering.sponsored_by(self.party.name).iter();
+        let sponsored: BTreeSet<_> = sponsored.map(|(.., member)| member).collect();
         let former = self.former.iter().copied().filter(|origin| {
-            is_unsure || self.held.contains(origin) || self.in_use.contains(origin)
+            is_unsure
+                || self.held.contains(origin)
+                || self.in_use.contains(origin)
+                || sponsored.contains(&origin.member)
         });
         let present = self
             .placement
@@ -128,8 +135,12 @@ impl<'r, 'a> Retention<'r, 'a> {
     /// Whether the document still calls for the rule, or may, but no member is known to be here.
     fn has_only_lost_its_place(&self, rule: &Rule, basis: &Basis) -> bool {
         let is_hidden = matches!(basis, Basis::Peer(origin) if self.is_hidden_peer(rule, origin));
-        self.placement.is_none()
-            && (is_hidden || self.party.wants.rules.written.0.contains_key(rule))
+        !self.takes_written() && (is_hidden || self.party.wants.rules.written.contains(rule))
+    }
+
+    fn takes_written(&self) -> bool {
+        self.placement
+            .is_some_and(|placement| placement.roles.contains(&Role::Written))
     }
 
     fn stay_for_lost_members(&self, is_approved: bool) -> Option<Stay> {
@@ -153,26 +164,53 @@ impl<'r, 'a> Retention<'r, 'a> {
         if entry.is_some() && (unknowns.hide(&question) || unknowns.is_left_open(&question)) {
             return Some(Stay::Undecided);
         }
-        let has_lost_its_place = entry.is_some_and(|entry| entry.balancer.is_some())
-            && !self
-                .placement
-                .is_some_and(|placement| placement.takes_derived);
+        let has_lost_its_place = entry.is_some_and(|entry| {
+            entry.balancer.is_some()
+                && !self
+                    .placement
+                    .is_some_and(|placement| placement.takes_derived_for(entry))
+        });
         let for_lost_members = has_lost_its_place.then(|| self.stay_for_lost_members(is_approved));
-        for_lost_members
-            .flatten()
-            .or_else(|| self.is_needed_by_a_target(key, port).then_some(Stay::InUse))
-            .or_else(|| {
-                self.is_replacement_forbidden(rule)
-                    .then_some(Stay::Undecided)
-            })
+        let (own, sponsored) = (
+            self.lingering.owned_by(self.party.name),
+            self.lingering.sponsored_by(self.party.name),
+        );
+        let is_turned_off =
+            entry.is_none() && self.party.wants.targets.entries_for(key).next().is_some();
+        if let Some(stay) = for_lost_members.flatten() {
+            Some(stay)
+        } else if self.admits_one_of(own, key, port) {
+            Some(Stay::InUse)
+        } else if !is_turned_off
+            && self.admits_one_of(sponsored, key, port)
+            && !self.is_rederived(rule, key)
+        {
+            Some(Stay::Shared)
+        } else {
+            self.is_replacement_forbidden(rule)
+                .then_some(Stay::Undecided)
+        }
+    }
+
+    /// Whether the same traffic is now admitted from elsewhere, because the load balancer changed.
+    fn is_rederived(&self, rule: &Rule, key: &GroupKey) -> bool {
+        let is_for_the_group =
+            |basis: &Basis| matches!(basis, Basis::Derived(own, _) if own == key);
+        let mut wanted = self
+            .placement
+            .into_iter()
+            .flat_map(|placement| &placement.wants.0);
+        wanted.any(|(new, want)| {
+            new.traffic == rule.traffic && want.bases.iter().any(is_for_the_group)
+        })
     }
 
     /// A rule that is edited out waits for no brake or drain. It waits only for what may be its
     /// replacement, lest an edit that cannot be carried out cut off traffic.
     fn stay_for_replacement(&self, rule: &Rule) -> Option<Stay> {
         let is_claimed = |new: &Rule| self.claims.is_some_and(|claims| claims.contains_key(new));
-        let mut written = self.party.wants.rules.written.0.keys();
-        let cannot_be_placed = self.placement.is_none()
+        let mut written = self.party.wants.rules.written.iter();
+        let cannot_be_placed = !self.takes_written()
             && hides_placement(&self.party)
             && written.any(|new| new.direction == rule.direction && !is_claimed(new));
         (cannot_be_placed || self.is_replacement_forbidden(rule) || self.awaits_a_new_peer(rule))
@@ -273,15 +311,20 @@ impl<'r, 'a> Retention<'r, 'a> {
         self.former.iter().copied().filter(may_linger).collect()
     }
 
-    fn is_needed_by_a_target(&self, key: &GroupKey, port: Option<u16>) -> bool {
+    /// Whether a rule that was derived for this group and port is for one of these targets.
+    fn admits_one_of(
+        &self,
+        targets: &[(GroupKey, u16, MemberId)],
+        key: &GroupKey,
+        port: Option<u16>,
+    ) -> bool {
         let present = self
             .placement
             .into_iter()
             .flat_map(|placement| &placement.members);
         let here = present.chain(self.former.iter().copied());
         let here: BTreeSet<_> = here.map(|origin| &origin.member).collect();
-        let mut own = self.lingering.owned_by(self.party.name).iter();
-        own.any(|(group, its_port, member)| {
+        targets.iter().any(|(group, its_port, member)| {
             // Nothing says which group is on a bare address, so it may be this one.
             let may_be_here = member.is_bare_address() || here.contains(member);
             group == key && port.is_none_or(|port| port == *its_port) && may_be_here

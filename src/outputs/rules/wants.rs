@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::binding::{Refusal, TargetType};
 use crate::ids::{Scope, SecurityGroupId, VpcId};
 use crate::outputs::binding::ResolvedBinding;
+use crate::outputs::targets::Entry;
 use crate::rule::Rule;
 use crate::settings::Settings;
 use crate::state::{Basis, Origin};
@@ -13,7 +15,7 @@ use crate::status::Reason;
 pub struct RuleWants {
     pub placements: BTreeMap<SecurityGroupId, Placement>,
     /// The document's own rules, wherever they go.
-    pub written: Wants,
+    pub written: BTreeSet<Rule>,
     /// The rules that `PublicPorts` forbids.
     pub refused: BTreeSet<Rule>,
     /// The ids of the peer selectors that were read, and found nobody.
@@ -25,12 +27,22 @@ pub struct Placement {
     pub vpc: VpcId,
     /// The members that the group is on. Those that are drained or warned are among them.
     pub members: BTreeSet<Origin>,
-    /// False if it is there only for drained or warned members, which keep only written rules.
-    pub takes_derived: bool,
+    pub roles: BTreeSet<Role>,
     pub wants: Wants,
 }
 
-#[derive(Clone, Default)]
+/// Which of a binding's rules a security group is in effect for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Those that the document writes. A drained or warned member keeps these, and no others.
+    Written,
+    /// Those derived for groups of type ip, whose traffic arrives on the selected interface.
+    AddressTargets,
+    /// Those derived for groups of type instance, whose traffic arrives on interface 0.
+    InstanceTargets,
+}
+
+#[derive(Default)]
 pub struct Wants(pub BTreeMap<Rule, RuleWant>);
 
 #[derive(Clone)]
@@ -38,17 +50,33 @@ pub struct RuleWant {
     pub bases: BTreeSet<Basis>,
     pub description: String,
     pub reason: String,
+    /// The account of the security group that it names, where AWS must be told.
+    pub peer_owner: Option<String>,
+    /// Why AWS would not create it. If it is already there, it is wanted like any other.
+    pub refusal: Option<Refusal>,
 }
 
 impl Wants {
     /// The first to call for a rule gives it its description.
-    pub fn add(&mut self, rule: Rule, basis: Basis, description: &str, reason: &str) {
-        let want = self.0.entry(rule).or_insert_with(|| RuleWant {
-            bases: BTreeSet::new(),
-            description: description.into(),
-            reason: reason.into(),
-        });
-        want.bases.insert(basis);
+    pub fn add(&mut self, rule: Rule, want: &RuleWant) {
+        let known = self.0.entry(rule).or_insert_with(|| want.clone());
+        known.bases.extend(want.bases.iter().cloned());
+    }
+}
+
+impl Placement {
+    /// Whether the rules for this target group go here.
+    pub fn takes_derived_for(&self, entry: &Entry<'_>) -> bool {
+        self.roles.contains(&Role::derived_for(entry))
+    }
+}
+
+impl Role {
+    pub fn derived_for(entry: &Entry<'_>) -> Self {
+        match entry.group().and_then(|group| group.target_type) {
+            Some(TargetType::Instance) => Self::InstanceTargets,
+            Some(TargetType::Ip) | None => Self::AddressTargets,
+        }
     }
 }
 

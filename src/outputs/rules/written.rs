@@ -2,19 +2,21 @@
 
 use std::net::IpAddr;
 
-use super::wants::RuleWants;
+use super::wants::{Role, RuleWant, RuleWants};
 use crate::binding::{Binding, RuleEntry, Selector};
 use crate::context::{Context, Purpose};
+use crate::ids::VpcId;
 use crate::outputs::binding::ResolvedBinding;
 use crate::rule::{Peer, Rule};
 use crate::sources::Member;
 use crate::state::Basis;
 
 /// One peer of an entry, and why it is there.
-struct FoundPeer {
+struct FoundPeer<'a> {
     peer: Peer,
-    basis: Basis,
-    reason: String,
+    want: RuleWant,
+    /// The VPC of the member whose own address it is.
+    vpc: Option<&'a VpcId>,
 }
 
 pub fn want_written_rules<'a>(
@@ -22,31 +24,32 @@ pub fn want_written_rules<'a>(
     binding: &mut ResolvedBinding<'a>,
     wants: &mut RuleWants,
 ) {
+    let mut placements = std::mem::take(&mut wants.placements);
     for (direction, entry) in binding.document.into_iter().flat_map(Binding::rules) {
-        let description = entry.description.clone();
-        let description = description.unwrap_or_else(|| format!("lbsync {}", binding.name));
-        let peers = find_peers(cx, binding, entry, wants);
-        for traffic in entry.traffic() {
-            for FoundPeer {
-                peer,
-                basis,
-                reason,
-            } in &peers
-            {
+        for FoundPeer { peer, want, vpc } in find_peers(cx, binding, entry, wants) {
+            for traffic in entry.traffic() {
                 let rule = Rule {
                     direction,
                     traffic,
                     peer: peer.clone(),
                 };
-                if !wants.refuse_if_public(cx.settings, binding, &rule) {
-                    wants.written.add(rule, basis.clone(), &description, reason);
+                if vpc.is_none() && wants.refuse_if_public(cx.settings, binding, &rule) {
+                    continue;
                 }
+                let places = placements.values_mut();
+                for place in places.filter(|place| place.roles.contains(&Role::Written)) {
+                    // Within its own VPC no address is public, whatever its range.
+                    if vpc == Some(&place.vpc)
+                        || !wants.refuse_if_public(cx.settings, binding, &rule)
+                    {
+                        place.wants.add(rule.clone(), &want);
+                    }
+                }
+                wants.written.insert(rule);
             }
         }
     }
-    for placement in wants.placements.values_mut() {
-        placement.wants = wants.written.clone();
-    }
+    wants.placements = placements;
 }
 
 fn find_peers<'a>(
@@ -54,24 +57,48 @@ fn find_peers<'a>(
     binding: &mut ResolvedBinding<'a>,
     entry: &'a RuleEntry,
     wants: &mut RuleWants,
-) -> Vec<FoundPeer> {
-    let fixed = entry.fixed_peers().map(|peer| FoundPeer {
-        peer: peer.clone(),
-        basis: Basis::Written,
-        reason: "written in the binding".into(),
-    });
-    let mut peers: Vec<_> = fixed.collect();
+) -> Vec<FoundPeer<'a>> {
+    let description = entry.description.clone();
+    let description = description.unwrap_or_else(|| format!("lbsync {}", binding.name));
+    let found = |peer: Peer, basis, reason, vpc| FoundPeer {
+        want: RuleWant {
+            bases: [basis].into(),
+            description: description.clone(),
+            reason,
+            peer_owner: None,
+            refusal: entry.refusal(&peer),
+        },
+        peer,
+        vpc,
+    };
+    let fixed = |peer: &Peer| {
+        found(
+            peer.clone(),
+            Basis::Written,
+            "written in the binding".into(),
+            None,
+        )
+    };
+    let mut peers: Vec<_> = entry.fixed_peers().map(fixed).collect();
     for selector in entry.selectors() {
         let before = peers.len();
         let mut members = binding.select(cx, selector, Purpose::Peer);
         members.retain(Member::is_wanted);
         for member in members {
             binding.report().watches.extend(member.watches());
-            peers.extend(address_of(&member, selector).map(|address| FoundPeer {
-                peer: Peer::Cidr(address.into()),
-                reason: format!("{} matches the peer {selector}", member.id()),
-                basis: Basis::Peer(member.origin),
-            }));
+            if let Some(address) = address_of(&member, selector) {
+                let reason = format!("{} matches the peer {selector}", member.id());
+                let vpc = member
+                    .network
+                    .filter(|_| !selector.public)
+                    .map(|network| network.vpc);
+                peers.push(found(
+                    Peer::Cidr(address.into()),
+                    Basis::Peer(member.origin),
+                    reason,
+                    vpc,
+                ));
+            }
         }
         if peers.len() == before && !binding.unknowns().has_failed(selector) {
             wants.empty_peers.insert(selector.id());

@@ -16,7 +16,7 @@ use crate::state::{BrakeCounts, GroupLedger, Life, Removal};
 #[derive(Default)]
 pub struct Census<'a> {
     pub wanted: BTreeSet<&'a Target>,
-    /// The wanted targets that are healthy, with health of their own.
+    /// The wanted targets that serve: healthy, with health of their own, in a zone that gets traffic.
     pub healthy: BTreeSet<&'a Target>,
     pub deselected: BTreeSet<&'a Target>,
     /// Healthy targets of which a failed look-up hides whether they are wanted.
@@ -69,7 +69,8 @@ fn served_before(before: &GroupLedger, live: &Targets, census: &Census<'_>) -> B
         return standing;
     }
     let serving = [&census.deselected, &census.healthy, &census.hidden];
-    let fresh: BTreeSet<_> = serving.into_iter().flatten().copied().cloned().collect();
+    let mut fresh: BTreeSet<_> = serving.into_iter().flatten().copied().cloned().collect();
+    fresh.retain(|target| live.get(target).is_some_and(|found| !found.shifted_away));
     let last_removal_failed = census.deselected.iter().any(awaited_removal);
     if last_removal_failed && standing.len() > fresh.len() {
         standing

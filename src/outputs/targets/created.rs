@@ -9,12 +9,17 @@ use crate::binding::NewGroup;
 use crate::context::Stance;
 use crate::ids::Tags;
 use crate::state::Creator;
-use crate::status::WaitReason;
+use crate::status::{Reason, WaitReason};
 
 pub fn keep_as_declared(group: &Group<'_>, plan: &mut GroupPlan) {
     for &party in group.parties.iter().filter(|party| party.enforces()) {
         for entry in group.entries(party) {
-            match (&entry.written.create, entry.group()) {
+            let new = entry
+                .written
+                .create
+                .as_ref()
+                .map(|new| without_refused(party, new));
+            match (&new, entry.group()) {
                 (Some(new), Some(found)) if found.exists() => {
                     configure(group, party, entry, new, plan);
                 }
@@ -23,6 +28,16 @@ pub fn keep_as_declared(group: &Group<'_>, plan: &mut GroupPlan) {
             }
         }
     }
+}
+
+/// The first release stored settings that AWS refuses. Only they are a problem, not the group.
+fn without_refused(party: Party<'_>, declared: &NewGroup) -> NewGroup {
+    let (new, refusals) = declared.without_refused();
+    for refusal in refusals {
+        let message = format!("target group {}: {refusal}", new.name);
+        party.report().problem(Reason::WriteFailed, message);
+    }
+    new
 }
 
 fn create<'a>(group: &Group<'a>, party: Party<'a>, new: &NewGroup, plan: &mut GroupPlan) {

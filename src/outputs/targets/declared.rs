@@ -56,6 +56,7 @@ pub fn as_created(new: &NewGroup) -> TargetGroup {
         target_type: Some(new.target_type),
         family: new.ip_address_type.unwrap_or_default(),
         health_check: new.health_check.clone(),
+        control_port: None,
         balancer: None,
     }
 }
@@ -120,14 +121,7 @@ pub fn differing_health(new: &NewGroup, actual: &HealthCheck) -> Option<(HealthC
         ),
     ];
     let differences: Vec<_> = differences.into_iter().flatten().collect();
-    // A timeout that is not declared is left alone, unless AWS would refuse it with the interval.
-    let is_too_long = declared.interval.is_some() && actual.timeout > declared.interval;
-    let check = if is_too_long {
-        declared.with_fitting_timeout()
-    } else {
-        declared.clone()
-    };
-    (!differences.is_empty()).then(|| (check, listed(&differences)))
+    (!differences.is_empty()).then(|| (new.health_check_over(actual), listed(&differences)))
 }
 
 /// The tags or attributes to set, and how they differ.

@@ -181,6 +181,13 @@ fn find_group<'a>(
     let (reason, message, found) = match (group.as_ref().filter(is_the_one), &entry.written.create)
     {
         (Some(group), Some(new)) => return find_created(cx, binding, entry, new, group),
+        (Some(group), None) if let Some(refusal) = group.protocol.refusal() => {
+            let message = format!(
+                "{}: {refusal}; use a group of another protocol",
+                entry.resource()
+            );
+            (Reason::TargetRefused, message, Found::OffLimits)
+        }
         (Some(group), None) if group.target_type.is_some() => {
             return Ok(Found::Usable(Cow::Borrowed(group)));
         }

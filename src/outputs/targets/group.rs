@@ -75,6 +75,7 @@ impl<'a> Group<'a> {
     /// A binding that names the group and may not touch it leaves what it owns there as it is.
     pub fn may_remove(&self, party: Party<'a>) -> bool {
         party.removes()
+            && !party.is_out_of_reach(&self.resource())
             && !self
                 .entries(party)
                 .any(|entry| matches!(entry.found, Found::OffLimits))

@@ -13,6 +13,7 @@ mod group;
 mod health;
 mod lingering;
 mod op;
+mod outage;
 mod owners;
 mod plan;
 mod settle;

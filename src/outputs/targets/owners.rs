@@ -4,7 +4,7 @@ use super::group::{Group, Wanter};
 use crate::binding::Mode;
 use crate::context::Stance;
 use crate::ids::Target;
-use crate::state::Owner;
+use crate::state::{Owner, TargetRecord};
 
 /// What an earlier owner makes of the target.
 #[derive(Clone, Copy, PartialEq)]
@@ -78,4 +78,19 @@ fn heirs(wanters: &[Wanter<'_>]) -> Vec<Owner> {
         .collect();
     heirs.dedup_by(|a, b| a.binding == b.binding);
     heirs
+}
+
+/// Keeps as sponsors only the former owners that still have derived rules for the group. The
+/// binding that has the target now may have no rules of its own, and rely on those.
+pub fn prune_sponsors(group: &Group<'_>, record: &mut TargetRecord) {
+    let mut sponsors = std::mem::take(&mut record.sponsors);
+    sponsors.retain(|sponsor| {
+        let mut ledgers = group.cx.ledgers.rules.values();
+        record.owner(&sponsor.binding).is_none()
+            && group
+                .party(&sponsor.binding)
+                .is_some_and(|party| party.stance != Stance::Purge)
+            && ledgers.any(|ledger| ledger.has_derived(&sponsor.binding, group.key))
+    });
+    record.sponsors = sponsors;
 }

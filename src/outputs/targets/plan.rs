@@ -9,7 +9,7 @@ use super::lingering::Lingering;
 use super::op::{GroupPlan, TargetOp, TargetsPlan};
 use super::unwanted::{UnwantedTarget, Verdict, why_deselected};
 use super::wanted::WantedTarget;
-use super::{created, health};
+use super::{created, health, outage, owners};
 use crate::context::{Context, Stance};
 use crate::ids::Target;
 use crate::snapshot::{Health, Registration, TargetGroup, Targets};
@@ -43,11 +43,7 @@ fn plan_group(group: &Group<'_>, lingering: &mut Lingering) -> GroupPlan {
             .unwrap_or_default(),
         ..GroupPlan::default()
     };
-    drop_owners(&mut plan.ledger, |_, owner| {
-        group
-            .party(&owner.binding)
-            .is_some_and(|party| party.disowns())
-    });
+    drop_owners_that_leave(group, &mut plan.ledger);
     match read(group) {
         Some((found, live)) => {
             if let Some(found) = found {
@@ -64,7 +60,13 @@ fn plan_group(group: &Group<'_>, lingering: &mut Lingering) -> GroupPlan {
             };
             planner.run(found.is_some_and(|found| found.balancer.is_some()));
         }
-        None => plan_unreadable(group, &mut plan.ledger, lingering),
+        None => assume_the_worst(group, &plan.ledger, lingering),
+    }
+    for (target, record) in &mut plan.ledger.targets {
+        owners::prune_sponsors(group, record);
+        for sponsor in &record.sponsors {
+            lingering.add_sponsored(group.key, target, sponsor);
+        }
     }
     created::follow_creator(group, &mut plan);
     plan
@@ -91,22 +93,25 @@ fn start_afresh_if_replaced(ledger: &mut GroupLedger, arn: &str) {
     ledger.arn = Some(arn.into());
 }
 
+/// Drops the owners that are deleted with `keep`, or that give up a place that is out of reach.
 /// A target that loses its last owner this way is forgotten, even if the brake held it.
-fn drop_owners(ledger: &mut GroupLedger, mut drops: impl FnMut(&Target, &Owner) -> bool) {
+fn drop_owners_that_leave(group: &Group<'_>, ledger: &mut GroupLedger) {
     ledger.targets.retain(|target, record| {
+        let stays = |owner: &Owner| {
+            group.party(&owner.binding).is_none_or(|party| {
+                !party.disowns() && !party.give_up_or_hold(group.cx, &group.resource(), target)
+            })
+        };
         let was_owned = !record.owners.is_empty();
-        record.owners.retain(|owner| !drops(target, owner));
+        record.owners.retain(stays);
+        record.sponsors.retain(stays);
         !was_owned || !record.owners.is_empty()
     });
     brake::end_finished_count(ledger);
 }
 
-/// Nothing can be done to the group, and whatever is not wanted in it may still be draining.
-fn plan_unreadable(group: &Group<'_>, ledger: &mut GroupLedger, lingering: &mut Lingering) {
-    drop_owners(ledger, |target, owner| {
-        let party = group.party(&owner.binding);
-        party.is_some_and(|party| party.give_up_or_hold(group.cx, &group.resource(), target))
-    });
+/// With the group unreadable, whatever is not wanted in it may still be draining.
+fn assume_the_worst(group: &Group<'_>, ledger: &GroupLedger, lingering: &mut Lingering) {
     let unwanted = ledger
         .targets
         .iter()
@@ -173,6 +178,9 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         self.plan.ledger.brake = brake::count(group.cx, &before, live, &self.census);
         self.apply_the_brake(has_balancer);
         brake::end_finished_count(&mut self.plan.ledger);
+        if has_balancer {
+            outage::report(group, live, &self.census);
+        }
     }
 
     fn listing(&self, record: &TargetRecord) -> Listing {
@@ -197,8 +205,9 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         };
         wanted.plan(record, self.plan, self.lingering);
         self.census.wanted.insert(target);
-        let is_healthy = found.is_some_and(|found| found.health == Health::Healthy);
-        if is_healthy && record.changed_hands.is_none() {
+        let serves =
+            found.is_some_and(|found| found.health == Health::Healthy && !found.shifted_away);
+        if serves && record.changed_hands.is_none() {
             self.census.healthy.insert(target);
         }
     }

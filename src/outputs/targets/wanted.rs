@@ -45,6 +45,9 @@ impl<'a> WantedTarget<'_, 'a> {
 
     fn update_owners(&self, record: &mut TargetRecord, lingering: &mut Lingering) {
         let earlier = std::mem::take(&mut record.owners);
+        if self.found.is_some() {
+            record.sponsors.extend(earlier.iter().cloned());
+        }
         record.owners = match owners::after_this_run(self.group, self.target, earlier, self.wanters)
         {
             Ownership::Wanted(owners) => owners,

@@ -1,58 +1,98 @@
-//! Whether a member's security groups let the health check in.
+//! Whether a member's security groups admit every path from the load balancer.
 
 use crate::ids::{Scope, Target};
-use crate::outputs::rules::paths::{Carries, Route, paths};
+use crate::outputs::rules::paths::{Carries, Path, Route, Sender, paths};
 use crate::rule::{Direction, Peer, Rule};
 use crate::sources::Network;
 use crate::spelling::listed;
 
-/// None if something that it needs cannot be read.
-pub fn health_check_note(
+/// One note for each path that is shut. With none shut, a target that fails its checks gets a note
+/// that says where else to look. None if something that this needs cannot be read.
+pub fn path_notes(
     route: Route<'_, '_>,
     target: &Target,
-    scope: &Scope,
-    network: Network<'_>,
-) -> Option<String> {
-    let paths = paths(route.group, [target.port]);
-    let check = paths
-        .iter()
-        .find(|path| path.carries == Carries::HealthChecks)?
-        .traffic;
+    (scope, network): (&Scope, Network<'_>),
+    is_failing: bool,
+) -> Option<Vec<String>> {
     let listings = network
         .security_groups
         .iter()
         .map(|id| route.cx.view.rules(scope, id).ok());
+    // Every group is asked before a failure counts, so that they share one call.
     let listings: Vec<_> = listings.collect();
-    let subnets = route.node_blocks().ok()?;
     let listings: Vec<_> = listings.into_iter().collect::<Option<_>>()?;
     let rules = listings.into_iter().flat_map(|rules| rules.keys());
-    let rules =
-        rules.filter(|rule| rule.direction == Direction::Ingress && rule.traffic.overlaps(check));
-    let peers: Vec<_> = rules.map(|rule| &rule.peer).collect();
+    let rules: Vec<_> = rules
+        .filter(|rule| rule.direction == Direction::Ingress)
+        .collect();
 
-    let covers = |peer: &Peer, subnet: &Peer| matches!((peer, subnet), (Peer::Cidr(wide), Peer::Cidr(own)) if wide.contains(*own));
-    let mut shut_out = subnets;
-    shut_out.retain(|subnet| !peers.iter().any(|peer| covers(peer, subnet)));
-    let names_the_balancer =
-        |peer: &&Peer| matches!(peer, Peer::Group(id) if route.balancer.groups.contains(id));
-    if shut_out.is_empty() || peers.iter().any(names_the_balancer) {
-        return Some(format!(
-            "its security groups admit the health check on {check}, so look at the service, the \
-             network ACLs and the routes"
-        ));
+    let mut notes = Vec::new();
+    for path in paths(route.group, [target.port]) {
+        let Some(sender) = route.sender(path, network.vpc).ok()? else {
+            continue;
+        };
+        let on_the_path = rules
+            .iter()
+            .filter(|rule| rule.traffic.overlaps(path.traffic));
+        let peers: Vec<_> = on_the_path.map(|rule| &rule.peer).collect();
+        let missing = missing_peers(route, sender, network, &peers)?;
+        if !missing.is_empty() {
+            notes.push(shut(route, path, network, &peers, missing));
+        } else if is_failing && path.carries == Carries::HealthChecks {
+            notes.push(format!(
+                "its security groups admit the health check on {}, so look at the service, the \
+                 network ACLs and the routes",
+                path.traffic
+            ));
+        }
     }
-    let reference = route
-        .balancer
-        .groups
+    Some(notes)
+}
+
+fn missing_peers(
+    route: Route<'_, '_>,
+    sender: Sender,
+    network: Network<'_>,
+    admitted: &[&Peer],
+) -> Option<Vec<Peer>> {
+    let own_groups = route.balancer.groups.iter().cloned().map(Peer::Group);
+    let own_groups: Vec<_> = own_groups
+        .filter(|_| sender != Sender::NodesOutsideItsGroups)
+        .collect();
+    if own_groups.iter().any(|own| admitted.contains(&own)) {
+        return Some(Vec::new());
+    }
+    let mut blocks = route.blocks(sender).ok()?;
+    blocks.retain(|block| !admitted.iter().any(|peer| peer.covers(block)));
+    let reference = own_groups
         .first()
-        .filter(|_| *network.vpc == route.balancer.vpc);
-    let needed = reference.map_or(shut_out, |id| vec![Peer::Group(id.clone())]);
-    let missing = needed.into_iter().map(|peer| Rule {
-        direction: Direction::Ingress,
-        traffic: check,
+        .filter(|_| route.can_be_named_from(network.vpc));
+    Some(match reference {
+        Some(own) if !blocks.is_empty() => vec![own.clone()],
+        _ => blocks,
+    })
+}
+
+fn shut(
+    route: Route<'_, '_>,
+    path: Path,
+    network: Network<'_>,
+    admitted: &[&Peer],
+    missing: Vec<Peer>,
+) -> String {
+    let what = match path.carries {
+        Carries::HealthChecks => "the health check",
+        other => other.as_words(),
+    };
+    let (direction, traffic) = (Direction::Ingress, path.traffic);
+    let missing = missing.into_iter().map(|peer| Rule {
+        direction,
+        traffic,
         peer,
     });
-    let has_prefix_list = peers.iter().any(|peer| matches!(peer, Peer::PrefixList(_)));
+    let has_prefix_list = admitted
+        .iter()
+        .any(|peer| matches!(peer, Peer::PrefixList(_)));
     let caveat = if has_prefix_list {
         ", unless a prefix list does"
     } else {
@@ -63,9 +103,9 @@ pub fn health_check_note(
     } else {
         ", which `openPorts: true` would add"
     };
-    Some(format!(
-        "no rule on {} admits the health check{caveat}; it needs {}{hint}",
+    format!(
+        "no rule on {} admits {what}{caveat}; it needs {}{hint}",
         listed(network.security_groups),
         listed(missing)
-    ))
+    )
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::asked::Asked;
-use super::rules::health_check_note;
+use super::rules::path_notes;
 use crate::binding::ZoneMode;
 use crate::context::{Context, Purpose};
 use crate::ids::{MemberId, Target, TargetId};
@@ -99,9 +99,14 @@ impl<'a> TargetInquiry<'a> {
                 .then(|| "this health may still be that of the address's last holder".into()),
             self.next_step(target).or_else(|| self.hold(target)),
             is_left_over.then(|| self.ownership(target)),
-            is_failing.then(|| self.rules_note(target, want)).flatten(),
         ];
-        notes.into_iter().flatten().collect()
+        let takes_traffic = want.is_some() || is_left_over;
+        let of_paths = takes_traffic.then(|| self.path_notes(target, want, is_failing));
+        notes
+            .into_iter()
+            .flatten()
+            .chain(of_paths.flatten().unwrap_or_default())
+            .collect()
     }
 
     fn next_step(&self, target: &Target) -> Option<String> {
@@ -137,14 +142,24 @@ impl<'a> TargetInquiry<'a> {
         }
     }
 
-    fn rules_note(&self, target: &Target, want: Option<&Want<'a>>) -> Option<String> {
-        let of_member =
-            want.and_then(|want| Some((&want.member.selector.scope, want.member.network?)));
-        let (scope, network) = of_member.or_else(|| {
+    fn path_notes(
+        &self,
+        target: &Target,
+        want: Option<&Want<'a>>,
+        is_failing: bool,
+    ) -> Option<Vec<String>> {
+        let of_member = want.and_then(|Want { member, .. }| {
+            let network = match target.id {
+                TargetId::Instance(_) => member.primary,
+                TargetId::Address(_) => member.network,
+            };
+            Some((&member.selector.scope, network?))
+        });
+        let arrival = of_member.or_else(|| {
             let (scope, instance) = self.asked.instance?;
             Some((scope, sources::network(instance.interface(0)?)))
         })?;
-        health_check_note(Route::of(self.cx, self.entry)?, target, scope, network)
+        path_notes(Route::of(self.cx, self.entry)?, target, arrival, is_failing)
     }
 }
 

@@ -108,6 +108,7 @@ impl Ending<'_> {
                 status: status.clone(),
                 attempts,
                 hooks_done: report.hooks_done,
+                heartbeats: report.heartbeats,
                 repairs,
             }),
             status,

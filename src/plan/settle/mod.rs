@@ -35,8 +35,9 @@ pub fn settle(
     occasions: &BTreeMap<Name, Occasion>,
 ) -> Settlement {
     if is_preview {
-        plan.steps_mut()
-            .for_each(|step| step.result = StepResult::Done);
+        for step in plan.steps_mut().filter(|step| step.is_due()) {
+            step.result = StepResult::Done;
+        }
     } else {
         targets::report_results(&plan.targets, input.settings, &mut plan.reports);
         rules::report_results(&plan.rules, input.settings, &mut plan.reports);

@@ -73,7 +73,8 @@ impl Teller<'_> {
             target_groups: groups.map(|key| self.group_status(key, report)).collect(),
             rules: report.rules.drain(..).take(MOST_LISTED).collect(),
             due: due.take(MOST_LISTED).cloned().collect(),
-            warnings: std::mem::take(&mut report.warnings),
+            warnings: std::mem::take(&mut report.warnings).into_iter().collect(),
+            missing_tags: std::mem::take(&mut report.missing_tags),
             notes: std::mem::take(&mut report.notes),
             paused_until: self
                 .paused_until

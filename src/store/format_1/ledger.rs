@@ -1,8 +1,5 @@
-//! A target group's ledger as stored format 1 lays it out.
-//!
-//! The first release must still run on what is written here. So its fields keep their meaning, and
-//! what it does not know goes into fields that it skips. When it rewrites a ledger it drops those,
-//! and they are then worked out from the rest.
+//! A target group's ledger. When the first release rewrites one, it drops the fields that it does
+//! not know, and they are then worked out from the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +26,8 @@ struct StoredLedger {
 #[serde(default, rename_all = "camelCase")]
 struct OwnedTarget {
     owners: Vec<Owner>,
+    #[serde(skip_serializing_if = "is_default")]
+    sponsors: Vec<Owner>,
     sent: Option<Timestamp>,
     /// The first release takes a target for a replacement if it joined at or after the first
     /// deselection, and else as having served before.
@@ -89,6 +88,7 @@ impl From<&GroupLedger> for StoredLedger {
             let is_implied = |holder: &MemberId| implied_holder(&record.owners) == Some(holder);
             let owned = OwnedTarget {
                 owners: record.owners.clone(),
+                sponsors: record.sponsors.clone(),
                 sent: record.sent,
                 joined: record
                     .sent
@@ -138,6 +138,7 @@ impl From<StoredLedger> for GroupLedger {
                     .holder
                     .or_else(|| implied_holder(&owned.owners).cloned()),
                 owners: owned.owners,
+                sponsors: owned.sponsors,
                 life,
                 sent: owned.sent,
                 changed_hands: owned.changed_hands,
