@@ -1,19 +1,31 @@
-//! Binding documents in the simulation's own terms, so that the oracle owes nothing to the product's reading of them.
+//! Binding documents in the simulation's own terms.
+//!
+//! The oracle reads these, so it owes nothing to the product's reading of their text.
 
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
 use super::faults::{chance, pick};
+use super::network::{BALANCER_GROUPS, GROUPS, IDLE, MADE, SECURITY_GROUPS, SPOKE_ROLE, VPC};
 use super::world::{
-    BALANCER_GROUP, DNS_NAMES, GROUPS, LAUNCH_HOOK, ROLES, SCALING_GROUPS, SECURITY_GROUPS,
+    DNS_NAMES, Fate, LAUNCH_HOOK, OUTSIDE_ADDRESS, PEER_NAME, ROLES, SCALING_GROUPS,
     TERMINATE_HOOK, some_addresses,
 };
+
+/// The one port in the stack's `PublicPorts`.
+pub const PUBLIC_PORT: u16 = 8443;
+pub const TARGET_PORTS: [u16; 2] = [80, 8080];
+/// The attribute that a created group is declared with.
+pub const DECLARED: (&str, &str) = ("deregistration_delay.timeout_seconds", "120");
 
 #[derive(Clone, PartialEq)]
 pub enum Members {
     Role(&'static str),
     ScalingGroup(&'static str),
+    Interfaces(&'static str),
+    /// The spoke account's instances of a role.
+    Spoke(&'static str),
     Addresses(Vec<IpAddr>),
     Dns(usize),
 }
@@ -24,24 +36,35 @@ pub struct Attachment {
     pub port: u16,
     pub exclusive: bool,
     pub open_ports: bool,
+    /// `zone: member`
+    pub own_zones: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ingress {
-    From(u16, &'static str),
-    FromRole(u16, &'static str),
+/// A written rule: its TCP port, and its peer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ingress(pub u16, pub Source);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Fixed(&'static str),
+    Role(&'static str),
+    PublicRole(&'static str),
+    Dns,
 }
 
 /// Few, so that bindings share them. The first is also a derived rule.
-pub const INGRESS: [Ingress; 5] = [
-    Ingress::From(80, BALANCER_GROUP),
-    Ingress::From(22, "10.20.0.0/16"),
-    Ingress::From(443, "10.30.0.0/16"),
-    Ingress::FromRole(9100, ROLES[0]),
-    Ingress::FromRole(9100, ROLES[1]),
+pub const INGRESS: [Ingress; 8] = [
+    Ingress(80, Source::Fixed(BALANCER_GROUPS[0])),
+    Ingress(22, Source::Fixed("10.20.0.0/16")),
+    Ingress(22, Source::Fixed("10.20.0.0/16")),
+    Ingress(443, Source::Fixed("10.30.0.0/16")),
+    Ingress(9100, Source::Role(ROLES[0])),
+    Ingress(9100, Source::Role(ROLES[1])),
+    Ingress(PUBLIC_PORT, Source::PublicRole(ROLES[0])),
+    Ingress(5432, Source::Dns),
 ];
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Document {
     pub members: Vec<Members>,
     pub attachments: Vec<Attachment>,
@@ -55,11 +78,16 @@ pub struct Document {
 
 impl Members {
     fn random() -> Self {
-        match fastrand::u8(..10) {
-            0..4 => Self::Role(pick(&ROLES)),
-            4..7 => Self::ScalingGroup(pick(&SCALING_GROUPS)),
-            7 => Self::Addresses(some_addresses(0)),
-            _ => Self::Dns(fastrand::usize(..DNS_NAMES.len())),
+        match fastrand::u8(..14) {
+            0..5 => Self::Role(pick(&ROLES)),
+            5..9 => Self::ScalingGroup(pick(&SCALING_GROUPS)),
+            9 => Self::Interfaces(pick(&ROLES[..2])),
+            10 => Self::Spoke(pick(&ROLES[..2])),
+            11 => {
+                let outside = chance(40).then_some(OUTSIDE_ADDRESS);
+                Self::Addresses(some_addresses(0).into_iter().chain(outside).collect())
+            }
+            _ => Self::Dns(fastrand::usize(..PEER_NAME)),
         }
     }
 
@@ -67,6 +95,8 @@ impl Members {
         match self {
             Self::Role(role) => json!({"instances": {"tags": {"role": role}}}),
             Self::ScalingGroup(name) => json!({ "autoScalingGroup": name }),
+            Self::Interfaces(role) => json!({"interfaces": {"tags": {"role": role}}}),
+            Self::Spoke(role) => json!({"instances": {"tags": {"role": role}}, "role": SPOKE_ROLE}),
             Self::Addresses(addresses) => json!({ "addresses": addresses }),
             Self::Dns(name) => json!({"dns": DNS_NAMES[*name], "every": "120s"}),
         }
@@ -74,14 +104,54 @@ impl Members {
 }
 
 impl Attachment {
-    fn random() -> Self {
-        let group = pick(&[0, 0, 0, 1, 1, 2]);
+    pub fn plain(group: usize) -> Self {
         Self {
             group,
+            port: 80,
+            exclusive: false,
+            open_ports: chance(55),
+            own_zones: false,
+        }
+    }
+
+    fn random(binding: usize) -> Self {
+        let made = if binding == 0 { MADE } else { 0 };
+        Self {
             port: pick(&[80, 80, 80, 8080]),
             exclusive: chance(12),
-            open_ports: chance(55),
+            own_zones: chance(15),
+            ..Self::plain(pick(&[0, 0, 0, 1, 1, 1, IDLE, made, made]))
         }
+    }
+
+    fn json(&self) -> Value {
+        let name = GROUPS[self.group].name;
+        let mut entry =
+            json!({"ports": self.port, "exclusive": self.exclusive, "openPorts": self.open_ports});
+        if self.group == MADE {
+            entry["create"] = json!({"name": name, "protocol": "HTTP", "port": 80, "vpc": VPC,
+                "attributes": {DECLARED.0: DECLARED.1}});
+        } else {
+            entry["use"] = name.into();
+        }
+        if self.own_zones {
+            entry["zone"] = "member".into();
+        }
+        entry
+    }
+}
+
+impl Ingress {
+    fn json(self) -> Value {
+        let peer = match self.1 {
+            Source::Fixed(peer) => peer.into(),
+            Source::Role(role) => Members::Role(role).json(),
+            Source::PublicRole(role) => {
+                json!({"instances": {"tags": {"role": role}}, "address": "public"})
+            }
+            Source::Dns => Members::Dns(PEER_NAME).json(),
+        };
+        json!({"protocol": "tcp", "ports": self.0, "from": [peer]})
     }
 }
 
@@ -92,62 +162,51 @@ fn some<T: PartialEq>(counts: &[usize], make: impl Fn() -> T) -> Vec<T> {
 }
 
 impl Document {
-    pub fn random() -> Self {
+    pub fn random(binding: usize) -> Self {
         let blank = Self {
-            members: Vec::new(),
-            attachments: Vec::new(),
-            security_group: None,
-            ingress: Vec::new(),
             hooks: chance(60),
-            percent: 50,
             observes: chance(5),
             removes: chance(50),
+            ..Self::default()
         };
-        (0..5).fold(blank, Self::with_new_field).made_valid()
-    }
-
-    pub fn edited(&self) -> Self {
-        self.clone()
-            .with_new_field(pick(&[0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9]))
+        (0..5)
+            .fold(blank, |document, field| document.with_new(field, binding))
             .made_valid()
     }
 
-    fn with_new_field(mut self, field: u8) -> Self {
+    pub fn edited(&self, binding: usize) -> Self {
+        let field = pick(&[0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9]);
+        self.clone().with_new(field, binding).made_valid()
+    }
+
+    fn with_new(mut self, field: u8, binding: usize) -> Self {
+        let entries = self.attachments.iter_mut();
         match field {
             0 => self.members = some(&[0, 1, 1, 1, 1, 1, 1, 2, 2, 2], Members::random),
-            1 => self.attachments = some(&[0, 1, 1, 1, 1, 1, 2, 2], Attachment::random),
-            2 => self.security_group = chance(35).then(|| fastrand::usize(..SECURITY_GROUPS.len())),
+            1 => self.attachments = some(&[0, 1, 1, 1, 1, 1, 2, 2], || Attachment::random(binding)),
+            2 => self.security_group = chance(35).then(|| fastrand::usize(..2)),
             3 => self.ingress = some(&[0, 1, 1, 2], || pick(&INGRESS)),
-            4 => self.percent = pick(&[0, 50, 50, 50, 75, 99]),
+            4 => self.percent = pick(&[0, 50, 50, 50, 75, 75, 99]),
             5 => self.hooks = !self.hooks,
             6 => self.observes = !self.observes,
             7 => self.removes = !self.removes,
-            8 => self
-                .attachments
-                .iter_mut()
-                .for_each(|entry| entry.port = pick(&[80, 8080])),
-            _ => self
-                .attachments
-                .iter_mut()
-                .for_each(|entry| entry.open_ports = !entry.open_ports),
+            8 => entries.for_each(|entry| entry.port = pick(&TARGET_PORTS)),
+            _ => entries.for_each(|entry| entry.open_ports = !entry.open_ports),
         }
         self
     }
 
-    fn made_valid(mut self) -> Self {
+    pub fn made_valid(mut self) -> Self {
         self.attachments.dedup_by_key(|entry| entry.group);
         if self.attachments.is_empty() && self.ingress.is_empty() {
             self.ingress.push(pick(&INGRESS));
         }
-        let has_instances = self
-            .members
-            .iter()
-            .any(|members| matches!(members, Members::Role(_) | Members::ScalingGroup(_)));
-        if !has_instances {
-            self.hooks = false;
-            if !self.members.is_empty() {
-                self.security_group.get_or_insert(0);
-            }
+        let has = |test: fn(&Members) -> bool| self.members.iter().any(test);
+        self.hooks &= has(|members| matches!(members, Members::Role(_) | Members::ScalingGroup(_)));
+        let shows_a_group =
+            has(|members| !matches!(members, Members::Addresses(_) | Members::Dns(_)));
+        if !shows_a_group && !self.members.is_empty() {
+            self.security_group.get_or_insert(0);
         }
         self
     }
@@ -160,29 +219,41 @@ impl Document {
         !self.ingress.is_empty() || self.attachments.iter().any(|entry| entry.open_ports)
     }
 
+    pub fn names_spoke(&self) -> bool {
+        self.members
+            .iter()
+            .any(|members| matches!(members, Members::Spoke(_)))
+    }
+
+    pub fn fate(&self, purged: bool) -> Fate {
+        match (self.observes, self.removes || purged) {
+            (true, _) => Fate::Untouched,
+            (false, true) => Fate::Removed,
+            (false, false) => Fate::Kept,
+        }
+    }
+
+    pub fn mode(&self) -> &'static str {
+        if self.observes { "observe" } else { "enforce" }
+    }
+
+    pub fn on_delete(&self) -> &'static str {
+        if self.removes { "remove" } else { "keep" }
+    }
+
     pub fn text(&self, name: &str) -> String {
-        let attachment = |entry: &Attachment| {
-            let name = GROUPS[entry.group].name;
-            json!({"use": name, "ports": entry.port, "exclusive": entry.exclusive, "openPorts": entry.open_ports})
-        };
-        let ingress = |entry: &Ingress| match *entry {
-            Ingress::From(port, peer) => json!({"protocol": "tcp", "ports": port, "from": [peer]}),
-            Ingress::FromRole(port, role) => {
-                json!({"protocol": "tcp", "ports": port, "from": [Members::Role(role).json()]})
-            }
-        };
         let mut document = json!({
             "name": name,
             "members": self.members.iter().map(Members::json).collect::<Value>(),
             "minHealthyPercent": self.percent,
-            "mode": if self.observes { "observe" } else { "enforce" },
-            "onDelete": if self.removes { "remove" } else { "keep" },
+            "mode": self.mode(),
+            "onDelete": self.on_delete(),
         });
         if !self.attachments.is_empty() {
-            document["targetGroups"] = self.attachments.iter().map(attachment).collect();
+            document["targetGroups"] = self.attachments.iter().map(Attachment::json).collect();
         }
         if !self.ingress.is_empty() {
-            document["ingress"] = self.ingress.iter().map(ingress).collect();
+            document["ingress"] = self.ingress.iter().map(|entry| entry.json()).collect();
         }
         if let Some(group) = self.security_group.filter(|_| self.has_rules()) {
             document["securityGroups"] = json!([SECURITY_GROUPS[group]]);

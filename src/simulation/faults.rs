@@ -1,4 +1,4 @@
-//! A call's way to the stage and back: it yields to other runs, and may fail, lag or be the run's last.
+//! A call's way to the stage and back: it yields, and may fail, lag or be the run's last.
 
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::stage::{Seen, Stage};
+use super::coverage::Seen;
+use super::stage::Stage;
 use super::world::{Part, World};
 use crate::fault::{Fault, FaultKind, Lookup};
 
@@ -45,7 +46,7 @@ enum Mishap {
 }
 
 impl Stage {
-    fn is_unlucky(&self, weight: u32) -> bool {
+    pub fn is_unlucky(&self, weight: u32) -> bool {
         fastrand::u32(..4000) < self.fault_rate * weight
     }
 
@@ -76,20 +77,16 @@ impl Stage {
             CrashBefore | CrashAfter => Seen::Crash,
             OutOfTime => Seen::Timeout,
         });
-        self.runs[run].faulted = true;
+        self.runs[run].disturbed = true;
         self.runs[run].crashed = matches!(mishap, CrashBefore | CrashAfter);
         Some(mishap)
     }
 
     /// The world that a read of one part sees: now and then, an earlier one.
-    fn as_read(&mut self, run: usize, part: Part) -> World {
+    pub fn as_read(&mut self, run: usize, part: Part) -> World {
         if self.is_unlucky(8) {
             let then = self.now - LONGEST_LAG.mul_f64(fastrand::f64());
-            let moment = self
-                .past
-                .iter()
-                .rposition(|(began, _)| *began <= then)
-                .unwrap_or(0);
+            let moment = self.moment_at(then);
             let (began, world) = self.past[moment].clone();
             if !world.shares(part, &self.world) {
                 self.note(format_args!(
@@ -98,9 +95,8 @@ impl Stage {
                 ));
                 self.count(Seen::StaleRead);
                 self.runs[run].stale_reads.push((part, moment));
-                self.runs[run].faulted = true;
-                self.deeds
-                    .mislead(part, &world, &self.world, self.runs[run].cutoff);
+                // What this run records from it may undo what another has just recorded.
+                self.runs.iter_mut().for_each(|run| run.disturbed = true);
                 return world;
             }
         }
@@ -109,7 +105,7 @@ impl Stage {
 }
 
 impl Link {
-    /// Yields a random number of times, so that even the calls that a run makes together land in any order.
+    /// Yields a random number of times, so that even calls made together land in any order.
     async fn travel(&self) {
         poll_fn(|context| {
             if self.stage.borrow().runs[self.run].crashed || fastrand::bool() {
@@ -151,17 +147,5 @@ impl Link {
         };
         self.travel().await;
         reply
-    }
-
-    pub async fn read<T>(
-        &self,
-        part: Part,
-        what: &str,
-        look: impl FnOnce(&World) -> T,
-    ) -> Lookup<T> {
-        self.call(Service::Cloud, what, |stage| {
-            Ok(look(&stage.as_read(self.run, part)))
-        })
-        .await
     }
 }

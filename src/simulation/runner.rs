@@ -9,36 +9,38 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
-use super::convergence::Goal;
-use super::document::Document;
+use super::coverage::{Coverage, Seen};
+use super::document::PUBLIC_PORT;
 use super::faults::{Link, chance, pick};
-use super::schedule::{state_change, sweep};
-use super::stage::{Coverage, FUNCTIONS, Run, START, Seen, Stage};
-use super::wants::every_binding;
-use super::world::{ACCOUNT, BINDINGS, Item, REGION};
+use super::network::{ACCOUNT, REGION, SPOKE_ROLE, Zoning};
+use super::oracle::Goal;
+use super::schedule::{Plot, state_change, sweep};
+use super::stage::{FUNCTIONS, START, Stage, Violation};
+use super::world::every_binding;
 use crate::plan::TagCheck;
-use crate::reconcile::{Answer, Reconciler};
+use crate::reconcile::Reconciler;
+use crate::rule::PortRange;
 use crate::settings::{Parameters, Settings};
-use crate::store::Stored;
 use crate::time::Timestamp;
 use crate::trigger;
 
-const DISTURBANCES: std::ops::Range<usize> = 8..28;
 const RUN_TIME: Duration = Duration::from_mins(1);
 const BETWEEN_SWEEPS: Duration = Duration::from_mins(5);
-/// A swap takes the most: register, deregister, close rules, each perhaps after an approval, and one to see it done.
+/// A swap takes the most: register, deregister and close rules, each perhaps after an approval,
+/// and one to see it done.
 const MOST_SWEEPS: usize = 8;
 
 type Function = Box<Reconciler<Link, Link>>;
 
 pub struct Outcome {
-    pub violation: Option<String>,
+    pub violation: Option<Violation>,
     pub coverage: Coverage,
     pub trace: String,
 }
 
 struct Invocation {
-    future: LocalBoxFuture<'static, (Function, Stored<Answer>)>,
+    /// Ends with the answer as Lambda would return it, or the error.
+    future: LocalBoxFuture<'static, (Function, Result<Value, String>)>,
     payload: Value,
     deadline: Timestamp,
 }
@@ -52,32 +54,61 @@ struct Runner {
 }
 
 pub fn simulate(seed: u64, traced: bool) -> Outcome {
+    use Zoning::{All, Any, Declared, Undeclared};
     fastrand::seed(seed);
-    let stage = Stage {
+    let mut stage = Stage {
         now: START,
         rule_quota: pick(&[60, 60, 60, 4]),
-        fault_rate: pick(&[0, 10, 30, 80]),
-        trace: traced.then(|| format!("seed {seed}\n")),
+        fault_rate: pick(&[0, 0, 10, 30, 80]),
+        draining: (5, 120),
+        zoning: pick(&[Any, Any, Declared, Undeclared, Undeclared, All]),
+        spoke_is_lost: chance(50),
+        trace: traced.then(String::new),
         ..Stage::default()
     };
+    let (faults, quota) = (stage.fault_rate, stage.rule_quota);
+    stage.operator.may_see_errors = faults > 0;
+    stage.note(format_args!(
+        "seed {seed}: {faults} faults in 1,000 calls, rule quota {quota}"
+    ));
+    stage.count(Seen::Seed);
+    stage.lay_out();
     let mut runner = Runner {
         stage: Rc::new(RefCell::new(stage)),
         ..Runner::default()
     };
     let played = catch_unwind(AssertUnwindSafe(|| {
-        runner.storm();
+        runner.storm(Plot::of(seed));
         for goal in [Goal::AsLeft, Goal::Exact, Goal::Empty] {
             runner.converge(goal);
         }
     }));
     let stage = runner.stage.take();
-    let violation = stage
-        .violation
-        .or_else(|| played.is_err().then(|| "a panic".into()));
+    let panic = played.is_err().then(|| Violation {
+        kind: "panic",
+        text: "see above".into(),
+    });
     Outcome {
-        violation,
+        violation: stage.violation.or(panic),
         coverage: stage.coverage,
         trace: stage.trace.unwrap_or_default(),
+    }
+}
+
+fn settings() -> Settings {
+    let parameters = Parameters {
+        public_ports: vec![PortRange {
+            low: PUBLIC_PORT,
+            high: PUBLIC_PORT,
+        }],
+        allowed_roles: [SPOKE_ROLE.into()].into(),
+        ..Parameters::default()
+    };
+    Settings {
+        stack: "lbsync".into(),
+        account: ACCOUNT.into(),
+        region: REGION.into(),
+        parameters,
     }
 }
 
@@ -90,21 +121,47 @@ impl Runner {
         self.stage.borrow().violation.is_some()
     }
 
-    fn storm(&mut self) {
-        self.stage.borrow_mut().populate();
-        let (mut left, mut next) = (
-            fastrand::usize(DISTURBANCES),
-            START + Duration::from_secs(pick(&[0, 40])),
-        );
-        while left > 0 && !self.has_failed() {
-            let mut stage = self.stage.borrow_mut();
-            let idle = self.is_idle();
+    fn storm(&mut self, plot: Option<&Plot>) {
+        if let Some(plot) = plot {
+            self.stage
+                .borrow_mut()
+                .note(format_args!("--- {}", plot.name));
+            let noise = pick(&[0, 0, 1, 2]);
+            for step in plot.steps {
+                step(&mut self.stage.borrow_mut());
+                self.play(Duration::from_secs(pick(&[5, 50, 50, 70, 70])), false);
+                self.disturb(fastrand::usize(..=noise));
+            }
+            self.disturb(fastrand::usize(..=noise * 4));
+        } else {
+            self.stage.borrow_mut().populate();
+            self.play(Duration::from_secs(pick(&[0, 40])), true);
+            self.disturb(fastrand::usize(8..28));
+        }
+        self.finish();
+        self.stage.borrow_mut().fault_rate = 0;
+    }
+
+    fn disturb(&mut self, times: usize) {
+        for _ in 0..times {
+            self.stage.borrow_mut().disturb();
+            let longest = pick(&[300, 5_000, 30_000, 90_000]);
+            self.play(Duration::from_millis(fastrand::u64(..longest)), true);
+        }
+    }
+
+    /// Delivers what is due, and lets runs go on. Changes matter most in the middle of a run, so
+    /// it may stop short in one.
+    fn play(&mut self, time: Duration, may_stop_short: bool) {
+        let end = self.stage.borrow().now + time;
+        while !self.has_failed() {
+            let (mut stage, idle) = (self.stage.borrow_mut(), self.is_idle());
             let time = if idle {
                 stage
                     .queue
                     .iter()
                     .map(|(due, _)| *due)
-                    .fold(next, Timestamp::min)
+                    .fold(end, Timestamp::min)
                     .since(stage.now)
             } else if fastrand::u32(..20_000) < stage.fault_rate {
                 // Some stalls end in the last tenth of a run's time, when it must stop and record.
@@ -113,71 +170,45 @@ impl Runner {
                 Duration::from_millis(fastrand::u64(1..20))
             };
             stage.pass(time);
-            // Changes matter most in the middle of a run.
-            if stage.now >= next || (!idle && fastrand::u32(..150) == 0) {
-                stage.disturb();
-                left -= 1;
-                next = stage.now
-                    + Duration::from_millis(fastrand::u64(..pick(&[300, 5_000, 30_000, 90_000])));
+            if stage.now >= end || (may_stop_short && !idle && fastrand::u32(..150) == 0) {
+                return;
             }
-            let (run, due) = (
-                fastrand::usize(..FUNCTIONS),
-                stage.queue.iter().position(|(due, _)| *due <= stage.now),
-            );
-            let payload = due
-                .filter(|_| self.busy[run].is_none())
-                .map(|position| stage.queue.swap_remove(position).1);
+            let run = fastrand::usize(..FUNCTIONS);
+            let due = stage.queue.iter().position(|(due, _)| *due <= stage.now);
+            let due = due.filter(|_| self.busy[run].is_none());
+            let payload = due.map(|position| stage.queue.swap_remove(position).1);
             drop(stage);
             if let Some(payload) = payload {
                 self.start(run, payload);
             }
             self.step();
         }
-        self.finish();
-        self.stage.borrow_mut().fault_rate = 0;
     }
 
     fn start(&mut self, run: usize, payload: Value) {
         let mut stage = self.stage.borrow_mut();
-        stage.note(format_args!("run {run}: starts with {payload}"));
-        stage.count(Seen::Run);
         if !self.is_idle() {
             stage.count(Seen::Overlap);
         }
         let deadline = stage.now + RUN_TIME;
-        stage.runs[run] = Run {
-            began: stage.moment(),
-            started: stage.now,
-            cutoff: deadline,
-            ..Run::default()
-        };
+        stage.begin(run, &payload, deadline);
         let mut function = self.warm[run].take().unwrap_or_else(|| {
             let link = Link {
                 stage: Rc::clone(&self.stage),
                 run,
             };
-            let (account, region) = (ACCOUNT.into(), REGION.into());
-            let settings = Settings {
-                stack: "lbsync".into(),
-                account,
-                region,
-                parameters: Parameters::default(),
-            };
             Box::new(Reconciler::new(
                 link.clone(),
                 link,
-                settings,
+                settings(),
                 TagCheck::LeftToIam,
             ))
         });
         let request = trigger::parse(&payload).unwrap();
-        assert!(
-            request.failures.is_empty() && !request.triggers.is_empty(),
-            "{payload}"
-        );
         let future = Box::pin(async move {
             let answer = Box::pin(function.handle(request, deadline)).await;
-            (function, answer)
+            let answer = answer.map(|answer| serde_json::to_value(answer).unwrap());
+            (function, answer.map_err(|error| format!("fails: {error}")))
         });
         self.busy[run] = Some(Invocation {
             future,
@@ -208,10 +239,11 @@ impl Runner {
                 Poll::Pending => Err("is killed".to_owned()),
                 Poll::Ready((function, answer)) => {
                     self.warm[run] = Some(function);
-                    answer.map_err(|error| format!("fails: {error}"))
+                    answer
                 }
             };
             let payload = self.busy[run].take().map(|invocation| invocation.payload);
+            stage.take_stock(run);
             match answer {
                 Ok(answer) => stage.conclude(run, &answer),
                 Err(how) => {
@@ -251,115 +283,55 @@ impl Runner {
             }
             let mut stage = self.stage.borrow_mut();
             stage.pass(BETWEEN_SWEEPS);
-            every_binding()
-                .filter(|_| goal == Goal::Exact)
-                .for_each(|binding| stage.approve(binding));
+            if goal >= Goal::Exact {
+                every_binding().for_each(|binding| stage.approve(binding));
+            }
             drop(stage);
             let wrote = self.run_alone(sweep());
-            // At the quota, a rule that does not fit is tried again at every sweep.
-            let at_quota = self.stage.borrow().is_at_quota();
-            if (!wrote || at_quota) && self.stage.borrow().shortfall(goal).is_none() {
-                if !at_quota {
+            let mut stage = self.stage.borrow_mut();
+            stage.operator.may_see_errors = false;
+            let refused = stage.is_refused();
+            if (!wrote || refused) && stage.shortfall(goal).is_none() {
+                drop(stage);
+                if !refused {
                     self.check_quiet();
                 }
                 return;
             }
         }
         let mut stage = self.stage.borrow_mut();
-        let violation = match stage.shortfall(goal) {
-            Some(shortfall) => {
-                format!("invariant 3: after {MOST_SWEEPS} sweeps ({goal:?}), {shortfall}")
-            }
-            None => {
-                format!("invariant 4: the world is converged ({goal:?}), and sweeps keep writing")
-            }
+        let restless = Violation {
+            kind: "never-quiet",
+            text: "sweeps keep writing".into(),
         };
-        stage.fail(violation);
+        let Violation { kind, text } = stage.shortfall(goal).unwrap_or(restless);
+        stage.fail(
+            kind,
+            format!("after {MOST_SWEEPS} sweeps ({goal:?}), {text}"),
+        );
     }
 
-    /// Invariant 4: once converged, a run writes nothing, whatever its trigger and whichever caches it has.
+    /// Once converged, a run writes nothing, whatever its trigger and whichever caches it has.
     fn check_quiet(&mut self) {
-        let machine = fastrand::choice(self.stage.borrow().world.machines.iter())
-            .unwrap()
-            .id
-            .clone();
+        let machines = Rc::clone(&self.stage.borrow().world.machines);
+        let event = state_change(&fastrand::choice(machines.iter()).unwrap().id, None);
         let wrote = self.run_alone(if chance(50) {
             json!({"reconcile": "all"})
         } else {
-            state_change(&machine, None)
+            event
         });
         let mut stage = self.stage.borrow_mut();
         stage.count(Seen::QuietRun);
         if wrote {
-            stage.fail("invariant 4: the world is converged, and a run writes".into());
+            stage.fail(
+                "never-quiet",
+                "the world is converged, and a run writes".into(),
+            );
         }
     }
 }
 
+/// The stream is ordered, so a removal is never retried after its name is used again.
 fn is_removal(payload: &Value) -> bool {
     payload["Records"][0]["eventName"] == "REMOVE"
-}
-
-impl Stage {
-    fn conclude(&mut self, run: usize, answer: &Answer) {
-        for status in answer.bindings.iter().map(|outcome| &outcome.status) {
-            self.note(format_args!(
-                "run {run}: ends with {} {:?}",
-                status.name, status.phase
-            ));
-            if !status.held.is_empty() {
-                self.count(Seen::Hold);
-            }
-            if !answer.deferred.contains(&status.name) {
-                self.certify(
-                    run,
-                    BINDINGS
-                        .iter()
-                        .position(|name| **name == *status.name)
-                        .unwrap(),
-                );
-            }
-        }
-    }
-
-    fn is_at_quota(&self) -> bool {
-        let wanted = every_binding().filter(|binding| self.world.enforced(*binding).is_some());
-        let mut wanted = wanted.flat_map(|binding| self.world.rules_of(binding));
-        wanted.any(|(group, rule)| {
-            self.world.rules[group].len() >= self.rule_quota
-                && !self.world.rules[group].contains_key(&rule)
-        })
-    }
-
-    fn aim_for(&mut self, goal: Goal) {
-        self.note(format_args!("--- calm, until the world is {goal:?}"));
-        match goal {
-            Goal::AsLeft => {}
-            Goal::Exact => {
-                self.rule_quota = usize::MAX;
-                self.change(|world| {
-                    Rc::make_mut(&mut world.names)
-                        .iter_mut()
-                        .for_each(|name| name.outage = None)
-                });
-                for binding in every_binding() {
-                    self.set_paused(binding, false);
-                    let stored = self.world.bindings[binding].clone();
-                    if let (Item::Valid | Item::Invalid, Some(document)) =
-                        (stored.item, stored.last_valid)
-                        && self.world.enforced(binding).is_none()
-                    {
-                        self.store_document(
-                            binding,
-                            Document {
-                                observes: false,
-                                ..(*document).clone()
-                            },
-                        );
-                    }
-                }
-            }
-            Goal::Empty => every_binding().for_each(|binding| self.delete(binding, true)),
-        }
-    }
 }

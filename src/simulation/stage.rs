@@ -1,76 +1,55 @@
-//! All that one seed's runs share: the clock, the world and its past, the tables, the queue and the trace.
+//! All that one seed's runs share: the clock, the world and its past, the tables and the trace.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Arguments, Display, Write};
-use std::rc::Rc;
-use std::time::Duration;
 
 use serde_json::Value;
 
-use super::deeds::Deeds;
+use super::coverage::{Coverage, Seen};
+use super::network::Zoning;
+use super::oracle::Oracle;
+use super::schedule::Operator;
 use super::store::Tables;
-use super::world::{GROUPS, Part, Place, Slot, World};
+use super::world::{Part, Place, World};
 use crate::ids::TargetId;
-use crate::snapshot::Health;
 use crate::time::Timestamp;
 
 pub const START: Timestamp = Timestamp(1_800_000_000_000);
 pub const FUNCTIONS: usize = 3;
 
-macro_rules! seen {
-    ($($name:ident)*) => {
-        /// What must happen in some seed, lest the simulation pass by doing nothing.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Seen {
-            $($name,)*
-        }
-
-        impl Seen {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
-        }
-    };
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    /// Short and stable, to tally by.
+    pub kind: &'static str,
+    pub text: String,
 }
 
-seen! {
-    Run Overlap LeaseConflict Crash Timeout Error Throttle LostReply StaleRead FailedDns LateEvent LostEvent RepeatedEvent
-    Registration GoneRemoval BrakedRemoval ApprovedRemoval PurgedRemoval ExclusiveRemoval Hold Abandonment
-    Authorization Revocation Untagging Quota LaunchHook TerminateHook Heartbeat QuietRun
-}
-
-#[derive(Default)]
-pub struct Coverage(BTreeMap<Seen, u64>);
-
-impl Coverage {
-    pub fn of(&self, seen: Seen) -> u64 {
-        self.0.get(&seen).copied().unwrap_or(0)
-    }
-
-    pub fn absorb(&mut self, other: &Self) {
-        for (seen, count) in &other.0 {
-            *self.0.entry(*seen).or_default() += count;
-        }
-    }
-}
-
-impl Display for Coverage {
+impl Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Seen::ALL
-            .iter()
-            .try_for_each(|seen| writeln!(f, "{:>10} {seen:?}", self.of(*seen)))
+        write!(f, "{}: {}", self.kind, self.text)
     }
 }
 
 /// What the simulation knows of an invocation. Moments are positions in the stage's past.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Run {
     pub began: usize,
     pub started: Timestamp,
     pub cutoff: Timestamp,
+    pub is_sweep: bool,
+    /// The machine whose Spot warning started it.
+    pub warning: Option<usize>,
     /// The moment at which its batch first asked for a lease.
     pub leased: Option<usize>,
     pub leases: BTreeSet<String>,
+    pub ever_leased: BTreeSet<String>,
+    /// How far it had come when the oracle last took stock of it.
+    pub stocked: Option<(usize, usize, bool)>,
     pub stale_reads: Vec<(Part, usize)>,
-    pub faulted: bool,
+    /// Whether a call failed or lagged, or a lease was refused.
+    pub disturbed: bool,
+    pub met_quota: bool,
     pub crashed: bool,
 }
 
@@ -81,6 +60,15 @@ pub struct Stage {
     /// Every world so far, with the time at which it began. The last is the present one.
     pub past: Vec<(Timestamp, World)>,
     pub sick: BTreeSet<TargetId>,
+    /// When each healthy target that fails its checks will be found out.
+    pub failing: BTreeMap<Place, Timestamp>,
+    /// When each machine with a Spot warning ends.
+    pub interruptions: BTreeMap<usize, Timestamp>,
+    /// The shortest and longest time that a target drains, in seconds.
+    pub draining: (u64, u64),
+    pub zoning: Zoning,
+    /// Whether the spoke account, once cut off, stays so.
+    pub spoke_is_lost: bool,
     pub rule_quota: usize,
     pub rules_made: u32,
     pub tables: Tables,
@@ -91,10 +79,13 @@ pub struct Stage {
     pub fault_rate: u32,
     /// Calls that write to the cloud, and history entries.
     pub writes: usize,
-    pub deeds: Deeds,
+    pub operator: Operator,
+    pub oracle: Oracle,
     pub coverage: Coverage,
-    pub violation: Option<String>,
+    pub violation: Option<Violation>,
     pub trace: Option<String>,
+    /// The problems and holds that the trace last told of each binding.
+    pub told: BTreeMap<String, Vec<String>>,
 }
 
 impl Stage {
@@ -109,107 +100,40 @@ impl Stage {
         }
     }
 
-    pub fn count(&mut self, seen: Seen) {
-        *self.coverage.0.entry(seen).or_default() += 1;
+    /// Notes what only someone who follows the product's records wants to read.
+    pub fn detail(&mut self, what: Arguments<'_>) {
+        if self.trace.is_some() && super::setting("LBSYNC_DETAIL").is_some() {
+            self.note(what);
+        }
     }
 
-    pub fn fail(&mut self, violation: String) {
-        self.note(format_args!("VIOLATION {violation}"));
-        self.violation.get_or_insert(violation);
+    pub fn count(&mut self, seen: Seen) {
+        self.coverage.add(seen);
+    }
+
+    pub fn fail(&mut self, kind: &'static str, text: String) {
+        if super::is_ignored(kind) {
+            self.note(format_args!("IGNORED {kind}: {text}"));
+        } else {
+            self.note(format_args!("VIOLATION {kind}: {text}"));
+            self.violation.get_or_insert(Violation { kind, text });
+        }
     }
 
     pub fn change(&mut self, change: impl FnOnce(&mut World)) {
+        let before = self.world.clone();
         change(&mut self.world);
+        self.world.refresh_wants(&[&before]);
         self.past.push((self.now, self.world.clone()));
-        self.deeds.follow(&self.world);
     }
 
     pub fn moment(&self) -> usize {
         self.past.len() - 1
     }
 
-    /// Registering a draining target puts it back in service.
-    pub fn register(&mut self, place: Place) {
-        if !self.world.is_registered(&place) {
-            let health = if GROUPS[place.0].source.is_some() {
-                Health::Initial
-            } else {
-                Health::Unused
-            };
-            let slot = Slot {
-                health,
-                registered: self.now,
-                settles: self.now + Duration::from_secs(fastrand::u64(1..30)),
-            };
-            self.change(|world| _ = Rc::make_mut(&mut world.targets).insert(place, slot));
-        }
-    }
-
-    pub fn deregister(&mut self, place: &Place) {
-        if self.world.is_registered(place) {
-            let settles = self.now + Duration::from_secs(fastrand::u64(5..120));
-            let slot = Slot {
-                health: Health::Draining,
-                settles,
-                ..self.world.targets[place]
-            };
-            self.change(|world| _ = Rc::make_mut(&mut world.targets).insert(place.clone(), slot));
-        }
-    }
-
-    /// What AWS does by itself as time passes: health checks, the end of draining, and expiry.
-    pub fn pass(&mut self, time: Duration) {
-        self.now = self.now + time;
-        let due = self
-            .world
-            .targets
-            .iter()
-            .filter(|(_, slot)| slot.settles <= self.now);
-        let changes: Vec<_> = due
-            .map(|(place, slot)| (place, slot, self.checked(place, slot)))
-            .filter(|(_, slot, health)| *health != Some(slot.health))
-            .map(|(place, slot, health)| {
-                (place.clone(), health.map(|health| Slot { health, ..*slot }))
-            })
-            .collect();
-        for (place, slot) in changes {
-            let health = slot.as_ref().map(|slot| slot.health);
-            self.note(format_args!(
-                "{} in {} is now {health:?}",
-                place.1, GROUPS[place.0].name
-            ));
-            self.change(|world| {
-                let targets = Rc::make_mut(&mut world.targets);
-                match slot {
-                    Some(slot) => targets.insert(place, slot),
-                    None => targets.remove(&place),
-                };
-            });
-        }
-        let now = self.now;
-        if self
-            .world
-            .directives
-            .values()
-            .any(|directive| directive.until() <= now)
-        {
-            self.note(format_args!("a directive expires"));
-            self.change(|world| {
-                Rc::make_mut(&mut world.directives).retain(|_, directive| now < directive.until())
-            });
-        }
-    }
-
-    fn checked(&self, (group, target): &Place, slot: &Slot) -> Option<Health> {
-        let down = self
-            .world
-            .machine_behind(target)
-            .is_some_and(|machine| !machine.runs());
-        Some(match &GROUPS[*group] {
-            _ if slot.health == Health::Draining => return None,
-            group if group.source.is_none() || (down && !group.takes_addresses) => Health::Unused,
-            _ if down || self.sick.contains(&target.id) => Health::Unhealthy,
-            _ => Health::Healthy,
-        })
+    pub fn moment_at(&self, time: Timestamp) -> usize {
+        self.past
+            .partition_point(|(began, _)| *began <= time)
+            .saturating_sub(1)
     }
 }

@@ -1,20 +1,19 @@
-//! The two tables and the queue, in memory. Reads are strongly consistent, as the product asks of DynamoDB.
+//! The two tables and the queue, in memory. Reads are strongly consistent.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::document::Document;
+use super::coverage::Seen;
 use super::faults::{Link, Service};
-use super::stage::{Seen, Stage};
-use super::world::{BINDINGS, GROUPS, Remembered, SECURITY_GROUPS};
-use crate::binding::{Mode, OnDelete};
+use super::stage::Stage;
 use crate::ids::Name;
-use crate::state::{Directive, GroupLedger, Memory, Parting, Route, RuleLedger};
-use crate::store::{Item, Key, Store, StoreError, Stored};
+use crate::store::{Key, Store, StoreError, Stored};
 use crate::time::Timestamp;
+
+/// The partitions whose writes a trace shows.
+const TRACED: [&str; 5] = ["targets", "rules", "memory", "directive", "parting"];
 
 #[derive(Default)]
 pub struct Tables {
@@ -22,100 +21,29 @@ pub struct Tables {
     pub items: BTreeMap<Key, String>,
     /// Each lease's holder, and when it lapses.
     pub leases: BTreeMap<String, (u64, Timestamp)>,
-    /// Every valid document that was ever stored, by its text.
-    pub documents: BTreeMap<String, Rc<Document>>,
 }
 
-fn binding(name: &str) -> usize {
-    BINDINGS.iter().position(|known| *known == name).unwrap()
+impl Tables {
+    /// Writes or deletes an item of the state table, and returns what it replaced.
+    pub fn set(&mut self, key: &Key, json: Option<String>) -> Option<String> {
+        match json {
+            Some(json) => self.items.insert(key.clone(), json),
+            None => self.items.remove(key),
+        }
+    }
 }
 
 impl Stage {
-    /// Writes or deletes an item of the state table, and returns what it replaced.
-    pub fn set_item(&mut self, key: &Key, json: Option<String>) -> Option<String> {
-        if key.pk == Directive::PARTITION {
-            self.change(|world| {
-                let directives = Rc::make_mut(&mut world.directives);
-                match &json {
-                    Some(json) => {
-                        directives.insert(key.sk.clone(), serde_json::from_str(json).unwrap())
-                    }
-                    None => directives.remove(&key.sk),
-                };
-            });
-        } else if key.pk == Memory::PARTITION {
-            let memory: Memory = json
-                .as_deref()
-                .map(|json| serde_json::from_str(json).unwrap())
-                .unwrap_or_default();
-            let document = memory
-                .last_valid
-                .map(|text| Rc::clone(&self.tables.documents[&text]));
-            let binding = binding(&key.sk);
-            let remembered = Remembered {
-                document,
-                purging: memory.purging,
-                parting: self.world.remembered[binding].parting,
-            };
-            if self.world.remembered[binding] != remembered {
-                self.change(|world| Rc::make_mut(&mut world.remembered)[binding] = remembered);
-            }
-        } else if key.pk == Parting::PARTITION {
-            let parting = json
-                .as_deref()
-                .map(|json| serde_json::from_str::<Parting>(json).unwrap());
-            let parting = parting.map(|parting| {
-                (
-                    parting.mode == Mode::Observe,
-                    parting.on_delete == OnDelete::Remove,
-                )
-            });
-            self.change(|world| {
-                Rc::make_mut(&mut world.remembered)[binding(&key.sk)].parting = parting
-            });
-        }
-        match json {
-            Some(json) => self.tables.items.insert(key.clone(), json),
-            None => self.tables.items.remove(key),
-        }
-    }
-
     fn set_item_in_run(&mut self, run: usize, key: &Key, json: Option<String>) -> Option<String> {
-        if [
-            GroupLedger::PARTITION,
-            RuleLedger::PARTITION,
-            Memory::PARTITION,
-            Directive::PARTITION,
-            Parting::PARTITION,
-        ]
-        .contains(&&*key.pk)
-        {
-            let shown = json.as_deref().map_or("nothing", |json| {
-                json.rsplit("\"purging\"").next().unwrap_or(json)
-            });
-            self.note(format_args!(
+        if self.trace.is_some() && TRACED.contains(&&*key.pk) {
+            let shown = json.as_deref().unwrap_or("nothing");
+            self.detail(format_args!(
                 "run {run}:     stores {}/{}: {shown}",
                 key.pk, key.sk
             ));
         }
-        if key.pk == GroupLedger::PARTITION {
-            self.reckon(
-                run,
-                GROUPS
-                    .iter()
-                    .position(|group| key.sk.rsplit('/').next() == Some(group.name))
-                    .unwrap(),
-            );
-        } else if key.pk == RuleLedger::PARTITION {
-            self.reckon_rules(
-                run,
-                SECURITY_GROUPS.iter().position(|id| *id == key.sk).unwrap(),
-            );
-        } else if key.pk == Route::PARTITION && json.is_none() {
-            self.deeds.forget(binding(&key.sk));
-        }
         self.writes += usize::from(key.pk.starts_with("history/"));
-        self.set_item(key, json)
+        self.tables.set(key, json)
     }
 
     pub fn send(&mut self, body: &str, delay: Duration) {
@@ -192,7 +120,7 @@ impl Store for Link {
 
     async fn delete(&self, key: &Key) -> Stored<()> {
         self.table("delete", |stage| {
-            drop(stage.set_item_in_run(self.run, key, None))
+            stage.set_item_in_run(self.run, key, None);
         })
         .await
     }
@@ -224,10 +152,13 @@ impl Store for Link {
             if free {
                 stage.tables.leases.insert(name.into(), (owner, until));
                 stage.runs[self.run].leases.insert(name.into());
+                stage.runs[self.run].ever_leased.insert(name.into());
+                stage.runs[self.run].stocked = None;
             } else {
+                stage.runs[self.run].disturbed = true;
                 stage.count(Seen::LeaseConflict);
             }
-            stage.note(format_args!(
+            stage.detail(format_args!(
                 "run {}:     {} {name}",
                 self.run,
                 if free { "leases" } else { "cannot lease" }
@@ -247,6 +178,7 @@ impl Store for Link {
             {
                 stage.tables.leases.remove(name);
             }
+            stage.take_stock(self.run);
             let run = &mut stage.runs[self.run];
             run.leases.remove(name);
             if run.leases.is_empty() {

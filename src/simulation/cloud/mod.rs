@@ -1,0 +1,351 @@
+//! EC2, ELB, Auto Scaling and DNS, answered from the world.
+
+mod listings;
+mod writes;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::coverage::Seen;
+use super::faults::{Link, Service, pick};
+use super::network::{
+    BALANCERS, GROUPS, NLB, SECURITY_GROUPS, SPOKE_GROUP, SPOKE_VPC, SUBNETS, VPC, ZONES, Zoning,
+    balancer_arn, zone_name,
+};
+use super::stage::Stage;
+use super::world::{DNS_NAMES, Outage, Part, World};
+use crate::binding::{Criteria, NewGroup};
+use crate::cloud::{Cloud, Write};
+use crate::fault::{Fault, FaultKind, Lookup};
+use crate::ids::{Family, InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
+use crate::rule::Cidr;
+use crate::snapshot::{
+    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup,
+    Selectable, Subnet, TargetGroup, Targets,
+};
+use crate::time::Timestamp;
+
+fn in_spoke(scope: &Scope) -> bool {
+    scope.role.is_some()
+}
+
+fn group_named(name: &str) -> usize {
+    GROUPS.iter().position(|group| group.name == name).unwrap()
+}
+
+fn group_at(world: &World, arn: &str) -> Lookup<usize> {
+    let group = group_named(arn.rsplit('/').nth(1).unwrap());
+    let found = &world.groups[group];
+    (found.exists && found.arn(group) == arn)
+        .then_some(group)
+        .ok_or_else(|| Fault::new(FaultKind::NoSuchGroup, "TargetGroupNotFound"))
+}
+
+/// None for a group of the other account.
+fn security_group(scope: &Scope, id: &str) -> Option<usize> {
+    let group = SECURITY_GROUPS.iter().position(|known| *known == id)?;
+    ((group == SPOKE_GROUP) == in_spoke(scope)).then_some(group)
+}
+
+/// Leaves out what does not exist.
+fn each<K: Ord + Clone, V>(keys: &[K], value: impl Fn(&K) -> Option<V>) -> BTreeMap<K, V> {
+    keys.iter()
+        .filter_map(|key| Some((key.clone(), value(key)?)))
+        .collect()
+}
+
+impl Link {
+    async fn ask<T>(
+        &self,
+        scope: &Scope,
+        what: &str,
+        answer: impl FnOnce(&mut Stage) -> Lookup<T>,
+    ) -> Lookup<T> {
+        self.call(Service::Cloud, what, |stage| {
+            if in_spoke(scope) && *stage.world.spoke_is_cut_off {
+                stage.note(format_args!(
+                    "run {}: cannot reach the spoke for {what}",
+                    self.run
+                ));
+                stage.count(Seen::SpokeUnreachable);
+                stage.runs[self.run].disturbed = true;
+                return Err(Fault::new(
+                    FaultKind::Denied,
+                    "AccessDenied: sts:AssumeRole",
+                ));
+            }
+            answer(stage)
+        })
+        .await
+    }
+
+    /// Reads a part of the world, perhaps as it was a while ago.
+    async fn read<T>(
+        &self,
+        scope: &Scope,
+        part: Part,
+        what: &str,
+        look: impl FnOnce(&World) -> T,
+    ) -> Lookup<T> {
+        self.ask(scope, what, |stage| {
+            Ok(look(&stage.as_read(self.run, part)))
+        })
+        .await
+    }
+
+    /// Reads the world as it is.
+    async fn describe<T>(
+        &self,
+        scope: &Scope,
+        what: &str,
+        look: impl FnOnce(&World) -> T,
+    ) -> Lookup<T> {
+        self.ask(scope, what, |stage| Ok(look(&stage.world))).await
+    }
+}
+
+impl Cloud for Link {
+    fn now(&self) -> Timestamp {
+        self.stage.borrow().now
+    }
+
+    fn stop_at(&self, cutoff: Timestamp) {
+        self.stage.borrow_mut().runs[self.run].cutoff = cutoff;
+    }
+
+    async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>> {
+        self.read(scope, Part::Machines, "instances", |world| {
+            let here = world
+                .machines
+                .iter()
+                .filter(|one| one.in_spoke() == in_spoke(scope));
+            here.filter_map(listings::instance)
+                .filter(|found| found.matches(criteria))
+                .collect()
+        })
+        .await
+    }
+
+    async fn interfaces(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Interface>> {
+        self.read(scope, Part::Machines, "interfaces", |world| {
+            let here = world
+                .machines
+                .iter()
+                .filter(|one| one.in_spoke() == in_spoke(scope));
+            here.filter_map(listings::interface)
+                .filter(|found| found.matches(criteria))
+                .collect()
+        })
+        .await
+    }
+
+    async fn scaling_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, ScalingGroup>> {
+        self.read(scope, Part::Lifecycles, "scaling groups", |world| {
+            each(names, |name| {
+                (!in_spoke(scope)).then(|| listings::scaling_group(world, name))
+            })
+        })
+        .await
+    }
+
+    async fn lifecycles(
+        &self,
+        scope: &Scope,
+        ids: &[InstanceId],
+    ) -> Lookup<BTreeMap<InstanceId, Lifecycle>> {
+        self.read(scope, Part::Lifecycles, "lifecycles", |world| {
+            each(ids, |id| {
+                let (group, state) = *world.lifecycles.get(id)?;
+                Some(Lifecycle {
+                    group: group.into(),
+                    state: state.into(),
+                })
+            })
+        })
+        .await
+    }
+
+    async fn resolve(&self, question: &Question, _: Duration) -> Lookup<Vec<IpAddr>> {
+        let name = DNS_NAMES
+            .iter()
+            .position(|name| **name == *question.name)
+            .unwrap();
+        let family = usize::from(question.family == Family::Ipv6);
+        let world = self
+            .read(&Scope::HOME, Part::Names, "DNS", World::clone)
+            .await?;
+        let records = &world.names[name][family];
+        let mut stage = self.stage.borrow_mut();
+        stage.runs[self.run].disturbed |= !world.resolves(name, 0) && !world.resolves(name, 1);
+        let Some(outage) = records.outage else {
+            return Ok(records.addresses.clone());
+        };
+        let alone = world.resolves(name, 1 - family);
+        stage.count(if alone {
+            Seen::FailedFamily
+        } else {
+            Seen::FailedDns
+        });
+        stage.runs[self.run].disturbed = true;
+        match outage {
+            Outage::NoSuchName => Err(Fault::new(FaultKind::Refused, "NXDOMAIN")),
+            Outage::ServerFailure => Err(Fault::new(FaultKind::Transient, "SERVFAIL")),
+            Outage::Silence => Err(Fault::new(FaultKind::Silent, "no answer")),
+            Outage::EmptyAnswer => Ok(Vec::new()),
+        }
+    }
+
+    async fn target_groups(
+        &self,
+        scope: &Scope,
+        names: &[String],
+    ) -> Lookup<BTreeMap<String, TargetGroup>> {
+        self.describe(scope, "target groups", |world| {
+            each(names, |name| {
+                listings::target_group(world, group_named(name))
+            })
+        })
+        .await
+    }
+
+    async fn targets(&self, scope: &Scope, arn: &str) -> Lookup<Targets> {
+        self.ask(scope, "targets", |stage| {
+            let group = group_at(&stage.world, arn).inspect_err(|_| {
+                stage.runs[self.run].disturbed = true;
+            })?;
+            let world = stage.as_read(self.run, Part::Targets);
+            let existed = group_at(&world, arn).is_ok();
+            Ok(if existed {
+                listings::targets(&world, group)
+            } else {
+                Targets::new()
+            })
+        })
+        .await
+    }
+
+    async fn attributes(&self, scope: &Scope, arn: &str) -> Lookup<Tags> {
+        self.ask(scope, "attributes", |stage| {
+            let group = group_at(&stage.world, arn).inspect_err(|_| {
+                stage.runs[self.run].disturbed = true;
+            })?;
+            let mut attributes = stage.world.groups[group].attributes.clone();
+            attributes.insert("preserve_client_ip.enabled".into(), "false".into());
+            if group == 0 && stage.zoning == Zoning::Declared {
+                attributes.insert("load_balancing.cross_zone.enabled".into(), "false".into());
+            }
+            Ok(attributes)
+        })
+        .await
+    }
+
+    async fn group_tags(&self, scope: &Scope, arns: &[String]) -> Lookup<BTreeMap<String, Tags>> {
+        self.describe(scope, "tags", |world| {
+            each(arns, |arn| {
+                Some(world.groups[group_at(world, arn).ok()?].tags.clone())
+            })
+        })
+        .await
+    }
+
+    async fn balancers(
+        &self,
+        scope: &Scope,
+        arns: &[String],
+    ) -> Lookup<BTreeMap<String, Balancer>> {
+        self.describe(scope, "balancers", |world| {
+            each(arns, |arn| {
+                let found =
+                    (0..BALANCERS.len()).find(|balancer| balancer_arn(*balancer) == *arn)?;
+                Some(listings::balancer(world, found))
+            })
+        })
+        .await
+    }
+
+    async fn subnets(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Subnet>>> {
+        self.ask(scope, "subnets", |stage| {
+            let omitted = stage
+                .is_unlucky(40)
+                .then(|| pick(&stage.world.balancers[NLB].zones));
+            if let Some(subnet) = omitted {
+                stage.note(format_args!(
+                    "run {}: is not shown {}",
+                    self.run, SUBNETS[subnet]
+                ));
+                stage.count(Seen::OmittedSubnet);
+                stage.runs[self.run].disturbed = true;
+            }
+            let shown = (0..SUBNETS.len()).filter(|subnet| Some(*subnet) != omitted);
+            Ok(each(vpcs, |vpc| {
+                (**vpc == *VPC).then(|| shown.clone().map(listings::subnet).collect())
+            }))
+        })
+        .await
+    }
+
+    async fn blocks(&self, scope: &Scope, vpcs: &[VpcId]) -> Lookup<BTreeMap<VpcId, Vec<Cidr>>> {
+        let blocks = |_: &VpcId| Some(vec!["10.0.0.0/16".parse().unwrap()]);
+        self.describe(scope, "blocks", |_| each(vpcs, blocks)).await
+    }
+
+    async fn zone_ids(&self, scope: &Scope) -> Lookup<BTreeMap<Zone, String>> {
+        let id = |zone| {
+            (
+                zone_name(zone, in_spoke(scope)).into(),
+                format!("euw1-az{zone}"),
+            )
+        };
+        self.describe(scope, "zones", |_| (0..ZONES.len()).map(id).collect())
+            .await
+    }
+
+    async fn security_groups(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, SecurityGroup>> {
+        let vpc = if in_spoke(scope) { SPOKE_VPC } else { VPC };
+        let group = |_| SecurityGroup {
+            vpc: vpc.into(),
+            tags: Tags::new(),
+        };
+        self.describe(scope, "security groups", |_| {
+            each(ids, |id| security_group(scope, id).map(group))
+        })
+        .await
+    }
+
+    async fn rules(
+        &self,
+        scope: &Scope,
+        ids: &[SecurityGroupId],
+    ) -> Lookup<BTreeMap<SecurityGroupId, Rules>> {
+        self.read(scope, Part::Rules, "rules", |world| {
+            each(ids, |id| {
+                Some(world.rules[security_group(scope, id)?].clone())
+            })
+        })
+        .await
+    }
+
+    async fn create_group(&self, scope: &Scope, group: &NewGroup, tags: &Tags) -> Lookup<String> {
+        let group = group_named(&group.name);
+        self.ask(scope, "a creation", |stage| {
+            Ok(stage.create_group(self.run, group, tags))
+        })
+        .await
+    }
+
+    async fn write(&self, scope: &Scope, write: Write<'_>) -> Lookup<()> {
+        self.ask(scope, "a write", |stage| {
+            stage.write(self.run, scope, write)
+        })
+        .await
+    }
+}

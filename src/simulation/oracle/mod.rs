@@ -1,0 +1,129 @@
+//! Judges every write, by the operator's actions and the true world alone.
+//!
+//! A run may die, or miss a change, before it records anything. So what lbsync owns and has
+//! counted is known only between two bounds: what *may* be so, and what *surely* is. A write is
+//! faulted only if it is wrong under both.
+//!
+//! Two steps keep the bounds. Taking stock widens them by all that a run could have seen.
+//! Certifying narrows them, after a run that nothing disturbed.
+
+mod brake;
+mod calls;
+mod convergence;
+mod deeds;
+mod groups;
+mod hooks;
+mod papers;
+mod rules;
+mod sight;
+mod targets;
+mod ties;
+mod wants;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+pub use calls::tcp;
+pub use convergence::Goal;
+pub use wants::Wants;
+
+use super::network::{ACCOUNT, GROUPS, REGION, SECURITY_GROUPS};
+use super::stage::Stage;
+use super::world::{BINDINGS, Item, Place, every_binding};
+use crate::ids::RuleId;
+
+#[derive(Default)]
+pub struct Oracle {
+    papers: [papers::Papers; BINDINGS.len()],
+    deeds: BTreeMap<Place, deeds::Deed>,
+    gauges: [brake::Gauge; GROUPS.len()],
+    claims: BTreeMap<calls::Opening, rules::Claim>,
+    ties: Vec<ties::Tie>,
+    /// Rules that may keep the stack's tag for good, because the operator gave them up.
+    abandoned_rules: BTreeSet<RuleId>,
+    /// The same for the created group, by its generation.
+    abandoned_group: Option<u32>,
+}
+
+fn group_lease(group: usize) -> String {
+    format!("targets/{ACCOUNT}/{REGION}/{}", GROUPS[group].name)
+}
+
+fn rules_lease(security_group: usize) -> String {
+    format!("rules/{}", SECURITY_GROUPS[security_group])
+}
+
+impl Stage {
+    fn check_lease(&mut self, run: usize, lease: &str) {
+        if !self.runs[run].leases.contains(lease) {
+            self.fail(
+                "no-lease",
+                format!("run {run} writes without the lease {lease}"),
+            );
+        }
+    }
+
+    /// Call before a run gives up a lease, and when it ends. Its records may show all that it saw.
+    pub fn take_stock(&mut self, run: usize) {
+        let state = &mut self.runs[run];
+        let progress = Some((self.past.len(), state.stale_reads.len(), state.disturbed));
+        if state.leased.is_none() || std::mem::replace(&mut state.stocked, progress) == progress {
+            return;
+        }
+        let sight = self.sight(run);
+        for group in 0..GROUPS.len() {
+            if self.runs[run].leases.contains(&group_lease(group)) {
+                self.widen_deeds(&sight, group);
+                self.widen_gauge(&sight, group, self.runs[run].disturbed);
+            }
+        }
+        self.widen_claims(&sight);
+        self.loosen_ties(&sight);
+    }
+
+    /// Call when a run succeeds, with the bindings that it says it reconciled.
+    pub fn certify(&mut self, run: usize, reconciled: &[usize]) {
+        let state = &self.runs[run];
+        let (began, is_sweep, warning) = (state.began, state.is_sweep, state.warning);
+        if state.disturbed || !self.past[began].1.wants_the_same(&self.world) {
+            return;
+        }
+        let sight = self.sight_since(run, began);
+        // A run with no lease, such as a poll that got the same answer, has recorded nothing.
+        let has_worked = !self.runs[run].ever_leased.is_empty();
+        for binding in every_binding().filter(|_| has_worked) {
+            let deleted = self.world.bindings[binding].item == Item::Deleted;
+            if self.world.enforced(binding).is_some() && reconciled.contains(&binding) {
+                self.certify_papers(binding);
+                self.certify_deeds(binding, self.runs[run].started);
+                self.certify_ties(binding);
+            } else if deleted && is_sweep && !self.world.notices.paused[binding] {
+                self.certify_deletion(binding);
+            }
+        }
+        for group in 0..GROUPS.len() {
+            if self.runs[run].ever_leased.contains(&group_lease(group)) {
+                self.certify_gauge(&sight, group);
+            }
+        }
+        // A warning that concerns no binding need not be stored.
+        if let Some(machine) = warning.filter(|machine| self.is_surely_a_member(*machine)) {
+            self.change(|world| _ = Rc::make_mut(&mut world.notices).warned.insert(machine));
+        }
+    }
+
+    /// The operator approves one of the things that the status lists as held.
+    pub fn operator_approves(&mut self, binding: usize, resource: &str, subject: &str) {
+        if let Some(group) = GROUPS
+            .iter()
+            .position(|group| resource.ends_with(group.name))
+        {
+            self.approve_targets(binding, group, subject);
+        } else if let Some(group) = SECURITY_GROUPS.iter().position(|id| *id == resource) {
+            self.approve_rules(binding, group, subject);
+        } else {
+            let text = format!("the status lists a hold in {resource}, which is no group");
+            self.fail("unknown-hold", text);
+        }
+    }
+}

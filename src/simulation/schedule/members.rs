@@ -1,0 +1,314 @@
+//! Instances, interfaces and DNS answers come, change and go.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::events::{api_call, event, state_change};
+use crate::simulation::coverage::Seen;
+use crate::simulation::faults::{chance, pick};
+use crate::simulation::network::{OVERLAPPED_SUBNET, SECURITY_GROUPS, SPOKE_GROUP};
+use crate::simulation::stage::Stage;
+use crate::simulation::world::{
+    DNS_NAMES, Kind, Machine, Outage, PEER_NAME, ROLES, Records, SCALING_GROUPS, some_addresses,
+};
+
+const MOST_MACHINES: usize = 18;
+const SPOT_NOTICE: Duration = Duration::from_mins(2);
+
+impl Stage {
+    /// The next machine, before it is launched.
+    pub(super) fn new_machine(&self, kind: Kind, zone: u8, role: &'static str) -> Machine {
+        let host = u8::try_from(self.world.machines.len()).unwrap();
+        let in_spoke = kind == Kind::SpokeInstance;
+        let network = match (in_spoke, chance(25)) {
+            (true, true) => (0, OVERLAPPED_SUBNET),
+            _ => (u8::from(in_spoke), zone),
+        };
+        let prefix = if kind == Kind::Interface { "eni" } else { "i" };
+        Machine {
+            id: format!("{prefix}-{host}").as_str().into(),
+            kind,
+            address: [10, network.0, network.1, host].into(),
+            public: chance(60).then(|| [203, 0, 113, host].into()),
+            zone: zone.into(),
+            state: Some("pending"),
+            role: Some(role),
+            scaling_group: None,
+            security_group: if in_spoke {
+                SPOKE_GROUP
+            } else {
+                pick(&[0, 0, 1])
+            },
+            started: None,
+            ready: self.now,
+        }
+    }
+
+    pub(super) fn random_machine(&self) -> Machine {
+        let kind = match fastrand::u8(..8) {
+            0 => Kind::Interface,
+            1 => Kind::SpokeInstance,
+            _ => Kind::Instance,
+        };
+        let role = pick(&[ROLES[0], ROLES[0], ROLES[1], ROLES[1], ROLES[2]]);
+        Machine {
+            role: chance(85).then_some(role),
+            scaling_group: (kind == Kind::Instance && chance(60))
+                .then(|| SCALING_GROUPS[pick(&[0, 0, 1])]),
+            ..self.new_machine(kind, pick(&[0, 0, 0, 0, 0, 0, 1, 1, 2]), role)
+        }
+    }
+
+    /// Returns its position, if there is room for it.
+    fn launch(&mut self, machine: Machine) -> Option<usize> {
+        let position = Some(self.world.machines.len()).filter(|count| *count < MOST_MACHINES)?;
+        let Machine {
+            id,
+            kind,
+            address,
+            public,
+            zone,
+            role,
+            scaling_group,
+            ..
+        } = machine.clone();
+        self.note(format_args!(
+            "{id} launches: {kind:?} at {address}, public {public:?}, zone {zone}, role {role:?}, \
+             scaling group {scaling_group:?}, {}",
+            SECURITY_GROUPS[machine.security_group]
+        ));
+        if machine.overlaps() {
+            self.count(Seen::OverlappingMember);
+        }
+        self.change(|world| {
+            if let Some(group) = scaling_group {
+                Rc::make_mut(&mut world.lifecycles).insert(id.clone(), (group, "Pending"));
+            }
+            Rc::make_mut(&mut world.machines).push(machine);
+        });
+        self.emit(state_change(&id, Some("pending")));
+        Some(position)
+    }
+
+    pub(super) fn launch_any(&mut self) {
+        if let Some(machine) = self.launch(self.random_machine()).filter(|_| chance(60)) {
+            self.move_on(machine);
+        }
+    }
+
+    pub(super) fn add_running(&mut self, machine: Machine) {
+        if let Some(machine) = self.launch(machine) {
+            self.set_state(machine, Some("running"));
+            self.set_lifecycle(machine, "InService");
+        }
+    }
+
+    /// A machine ends, and a new one like it gets its address.
+    pub(super) fn replace(&mut self, machine: usize) {
+        let old = self.world.machines[machine].clone();
+        if self.world.machines[machine + 1..]
+            .iter()
+            .any(|later| later.address == old.address)
+        {
+            return;
+        }
+        if !old.has_ended() {
+            self.set_state(machine, Some("terminated"));
+        }
+        let new = Machine {
+            address: old.address,
+            zone: old.zone,
+            role: if chance(85) {
+                old.role
+            } else {
+                Some(pick(&ROLES))
+            },
+            scaling_group: old.scaling_group,
+            security_group: old.security_group,
+            ready: self.now + Duration::from_secs(pick(&[0, 20, 100])),
+            ..self.new_machine(old.kind, 0, ROLES[0])
+        };
+        if let Some(new) = self.launch(new) {
+            self.count(Seen::AddressPassed);
+            if self.oracle.address_passes(&self.world, new) {
+                self.count(Seen::InheritedHealth);
+            }
+            self.move_on(new);
+        }
+    }
+
+    pub fn set_state(&mut self, machine: usize, state: Option<&'static str>) {
+        let (id, now) = (self.world.machines[machine].id.clone(), self.now);
+        let position = machine;
+        self.note(format_args!(
+            "{id} is {}",
+            state.unwrap_or("no longer listed")
+        ));
+        self.change(|world| {
+            let machine = &mut Rc::make_mut(&mut world.machines)[machine];
+            machine.state = state;
+            machine.started = machine.started.or(machine.runs().then_some(now));
+            // A warning ends when its instance is seen stopped.
+            if !machine.runs() && world.notices.warned.contains(&position) {
+                Rc::make_mut(&mut world.notices).warned.remove(&position);
+            }
+            if machine.has_ended() && world.lifecycles.contains_key(&id) {
+                Rc::make_mut(&mut world.lifecycles).remove(&id);
+            }
+        });
+        self.emit(state_change(&id, state));
+    }
+
+    fn set_lifecycle(&mut self, machine: usize, state: &'static str) {
+        let Machine {
+            id,
+            scaling_group: Some(group),
+            ..
+        } = self.world.machines[machine].clone()
+        else {
+            return;
+        };
+        self.note(format_args!("{id} is {state}"));
+        self.change(|world| world.set_lifecycle(&id, state));
+        let detail = json!({"AutoScalingGroupName": group, "EC2InstanceId": id});
+        self.emit(event("aws.autoscaling", state, &detail));
+    }
+
+    /// Takes a machine one step further in its life.
+    pub(super) fn move_on(&mut self, machine: usize) {
+        let Machine {
+            id,
+            state,
+            scaling_group,
+            ..
+        } = &self.world.machines[machine];
+        let hooked = *scaling_group == Some(SCALING_GROUPS[0]);
+        match (*state, self.world.lifecycle(id)) {
+            (None, _) => self.launch_any(),
+            (Some("pending"), _) => {
+                self.set_state(machine, Some("running"));
+                self.set_lifecycle(machine, if hooked { "Pending:Wait" } else { "InService" });
+            }
+            (Some("terminated"), _) => self.set_state(machine, None),
+            (Some("stopped"), _) => self.set_state(machine, Some("running")),
+            (_, Some("Pending:Wait" | "Standby")) => self.set_lifecycle(machine, "InService"),
+            (_, Some("InService")) if chance(20) => self.set_lifecycle(machine, "Standby"),
+            (_, Some("InService")) if chance(85) => {
+                let state = if hooked {
+                    "Terminating:Wait"
+                } else {
+                    "Terminating"
+                };
+                self.set_lifecycle(machine, state);
+            }
+            (_, None) if chance(60) => self.set_state(machine, Some("stopped")),
+            _ => self.set_state(machine, Some("terminated")),
+        }
+    }
+
+    /// One machine changes its role or loses it; or, as after a bad deployment, all of a role do.
+    pub(super) fn retag(&mut self, machine: usize) {
+        let (old, new) = (
+            self.world.machines[machine].role,
+            chance(55).then(|| pick(&ROLES)),
+        );
+        let all = chance(25);
+        for other in 0..self.world.machines.len() {
+            if other == machine || (all && self.world.machines[other].role == old) {
+                self.set_role(other, new);
+            }
+        }
+    }
+
+    pub(super) fn set_role(&mut self, machine: usize, role: Option<&'static str>) {
+        let id = self.world.machines[machine].id.clone();
+        self.note(format_args!("{id} gets the role {role:?}"));
+        self.change(|world| Rc::make_mut(&mut world.machines)[machine].role = role);
+        let mut payload = event("aws.tag", "Tag Change on Resource", &json!({}));
+        payload["resources"] = json!([id]);
+        self.emit(payload);
+    }
+
+    pub(super) fn regroup(&mut self, machine: usize) {
+        if self.world.machines[machine].in_spoke() {
+            return;
+        }
+        let (id, group) = (
+            self.world.machines[machine].id.clone(),
+            fastrand::usize(..SPOKE_GROUP),
+        );
+        self.note(format_args!("{id} moves to {}", SECURITY_GROUPS[group]));
+        self.change(|world| Rc::make_mut(&mut world.machines)[machine].security_group = group);
+        let parameters = json!({"instanceId": id, "groupSet": [SECURITY_GROUPS[group]]});
+        self.emit(api_call("aws.ec2", "ModifyInstanceAttribute", &parameters));
+    }
+
+    pub(super) fn toggle_public_address(&mut self, machine: usize) {
+        let Machine { id, public, .. } = self.world.machines[machine].clone();
+        let new = public
+            .is_none()
+            .then(|| [198, 51, 100, u8::try_from(machine).unwrap()].into());
+        if public.is_some() {
+            self.count(Seen::PublicAddressReturned);
+        }
+        self.note(format_args!("{id} has the public address {new:?}"));
+        self.change(|world| Rc::make_mut(&mut world.machines)[machine].public = new);
+    }
+
+    pub(super) fn tell_to_leave(&mut self, machine: usize) {
+        let Machine { id, kind, .. } = self.world.machines[machine].clone();
+        if kind == Kind::Instance && chance(35) {
+            self.note(format_args!("{id} gets a Spot warning"));
+            self.count(Seen::SpotWarning);
+            self.interruptions
+                .entry(machine)
+                .or_insert(self.now + SPOT_NOTICE);
+            let detail = json!({ "instance-id": id });
+            self.emit(event(
+                "aws.ec2",
+                "EC2 Spot Instance Interruption Warning",
+                &detail,
+            ));
+        } else if kind != Kind::Interface {
+            self.toggle_drain(machine);
+        }
+    }
+
+    pub(super) fn toggle_sickness(&mut self) {
+        let Some((_, target)) = fastrand::choice(self.world.targets.keys()).cloned() else {
+            return;
+        };
+        let falls_sick = !self.sick.remove(&target.id);
+        self.note(format_args!("{} is sick: {falls_sick}", target.id));
+        self.sick.extend(falls_sick.then_some(target.id));
+    }
+
+    pub(super) fn change_dns(&mut self, name: usize) {
+        let failures = [Outage::NoSuchName, Outage::ServerFailure, Outage::Silence];
+        let failure = |percent| chance(percent).then(|| pick(&failures));
+        let mut four = Records {
+            addresses: some_addresses(name),
+            outage: failure(25),
+        };
+        let mut six = Records {
+            addresses: Vec::new(),
+            outage: failure(35),
+        };
+        if name == PEER_NAME {
+            let address = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, fastrand::u16(1..3));
+            six.addresses
+                .extend(chance(60).then_some(IpAddr::V6(address)));
+            four.addresses.truncate(pick(&[0, 1, 2, 2]));
+        } else if chance(10) {
+            four.outage = Some(Outage::EmptyAnswer);
+        }
+        self.note(format_args!(
+            "{} has A {four:?}, AAAA {six:?}",
+            DNS_NAMES[name]
+        ));
+        self.change(|world| Rc::make_mut(&mut world.names)[name] = [four, six]);
+    }
+}
