@@ -1,4 +1,5 @@
-//! All that lbsync asks of EC2, ELB, Auto Scaling and DNS. `aws` answers it, and so does the simulation.
+//! All that lbsync asks of EC2, ELB, Auto Scaling and DNS. `aws` answers it, and so does the
+//! simulation.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -88,7 +89,8 @@ pub trait Cloud {
     /// From this moment on, calls fail with [`OutOfTime`](crate::fault::FaultKind::OutOfTime).
     fn stop_at(&self, cutoff: Timestamp);
 
-    /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches them.
+    /// The criteria hold at most [`MOST_FILTER_VALUES`]. The answer may hold more than matches
+    /// them.
     async fn instances(&self, scope: &Scope, criteria: &Criteria) -> Lookup<Vec<Instance>>;
     /// Unlike a listing by filter, this works while a zone is down, if none of the ids is in it.
     async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>>;

@@ -31,7 +31,8 @@ pub enum FaultKind {
     NoSuchGroup,
     /// The table or queue does not exist.
     NoSuchStore,
-    /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is over.
+    /// What the call asks for is already so: a duplicate rule, a rule that is gone, a hook that is
+    /// over.
     AlreadySo,
     Quota,
     InUse,

@@ -21,7 +21,8 @@ pub const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 macro_rules! id_types {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
         #[schemars(inline)]
         pub struct $name(Arc<str>);
 
@@ -102,7 +103,8 @@ impl<'a> Arn<'a> {
 }
 
 impl Name {
-    /// Far looser than a valid name: an invalid item still gets a status, if its key fits the state table's.
+    /// Far looser than a valid name: an invalid item still gets a status, if its key fits the state
+    /// table's.
     pub fn fits_a_key(&self) -> bool {
         (1..=255).contains(&self.len())
     }

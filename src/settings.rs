@@ -94,7 +94,8 @@ impl Parameters {
                 "is not in the stack's AllowedRoles; add it there, or correct the binding"
             }
             Access::ReadOnly => {
-                "could write, so a read-only stack does not assume it; change Access, and use `mode: observe`"
+                "could write, so a read-only stack does not assume it; change Access, and use \
+                 `mode: observe`"
             }
             Access::Tagged | Access::Account => return Ok(()),
         };
@@ -139,7 +140,8 @@ impl Settings {
         (account, scope.region.as_deref().unwrap_or(&self.region))
     }
 
-    /// Names the group where the entry's calls go. An ARN of another account then finds no match there.
+    /// Names the group where the entry's calls go. An ARN of another account then finds no match
+    /// there.
     pub fn group_key(&self, entry: &GroupEntry) -> GroupKey {
         let (scope, by_arn) = (entry.scope(), entry.arn().and_then(GroupKey::from_arn));
         let (account, region) = self.place(&scope);

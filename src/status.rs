@@ -1,4 +1,5 @@
-//! What users are told: status, changes and history. Programs read these as JSON, so fields only get added.
+//! What users are told: status, changes and history. Programs read these as JSON, so fields only
+//! get added.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -146,7 +147,8 @@ pub enum WaitReason {
     NextRun,
 }
 
-/// One occasion on which the brake holds one thing. An approval names these, so it covers no later occasion.
+/// One occasion on which the brake holds one thing. An approval names these, so it covers no later
+/// occasion.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Held {
     pub resource: String,

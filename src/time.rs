@@ -14,7 +14,8 @@ use crate::spelling::serde_as_text;
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
-    /// The last second that RFC 3339 can spell. Sums stop here, however long a duration a user gives.
+    /// The last second that RFC 3339 can spell. Sums stop here, however long a duration a user
+    /// gives.
     pub const NEVER: Self = Self(253_402_300_799_000);
 
     pub fn now() -> Self {

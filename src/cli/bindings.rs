@@ -69,7 +69,10 @@ pub async fn apply(
     };
     let entries: Vec<_> = documents
         .iter()
-        .map(|document| json!({"name": document.binding.name, "result": result(document), "status": status(document)}))
+        .map(|document| {
+            let (name, result) = (&document.binding.name, result(document));
+            json!({"name": name, "result": result, "status": status(document)})
+        })
         .collect();
     out.result(&json!({ "bindings": entries }), || {
         let mut text = Text::default();
@@ -209,8 +212,13 @@ pub async fn delete(
             .await,
     )?;
     text.line(PLAIN, format_args!("{name} deleted"));
+    let on_delete = if removes {
+        OnDelete::Remove
+    } else {
+        OnDelete::Keep
+    };
     Ok(out.result(
-        &json!({"name": name, "result": "deleted", "onDelete": if removes { OnDelete::Remove } else { OnDelete::Keep }}),
+        &json!({"name": name, "result": "deleted", "onDelete": on_delete}),
         || text,
     )?)
 }

@@ -1,4 +1,5 @@
-//! What can go wrong in the tool. Each error is one line that names the cure, or a flaw shown in its file.
+//! What can go wrong in the tool. Each error is one line that names the cure, or a flaw shown in
+//! its file.
 
 use std::io::Write;
 
@@ -17,11 +18,13 @@ pub enum ToolError {
     #[error("no Region is set; pass --region, or set AWS_REGION")]
     NoRegion,
     #[error(
-        "AWS credentials are missing or not valid ({0}); sign in, or pass --profile, or set AWS_PROFILE"
+        "AWS credentials are missing or not valid ({0}); sign in, or pass --profile, or set \
+         AWS_PROFILE"
     )]
     NoCredentials(String),
     #[error(
-        "there is no stack `{stack}` in {region} ({missing} does not exist); check --region, --profile and --stack, or deploy it"
+        "there is no stack `{stack}` in {region} ({missing} does not exist); check --region, \
+         --profile and --stack, or deploy it"
     )]
     NoStack {
         stack: String,

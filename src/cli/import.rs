@@ -1,4 +1,5 @@
-//! `import`: describes what a target group has registered, with the selectors that a person would write.
+//! `import`: describes what a target group has registered, with the selectors that a person would
+//! write.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -83,12 +84,14 @@ pub async fn run(stack: &Stack, reference: &str, out: Output) -> Result<(), Tool
     let (account, region) = settings.place(&scope);
     let group = group.ok_or_else(|| {
         ToolError::Other(format!(
-            "there is no target group {reference} in account {account}, {region}; check --region and --profile"
+            "there is no target group {reference} in account {account}, {region}; check --region \
+             and --profile"
         ))
     })?;
     if group.target_type.is_none() {
         return Err(ToolError::Other(format!(
-            "target group {name} takes a Lambda function or a load balancer; lbsync manages those of type ip and instance"
+            "target group {name} takes a Lambda function or a load balancer; lbsync manages those \
+             of type ip and instance"
         )));
     }
     let bindings = Importer {
@@ -100,7 +103,8 @@ pub async fn run(stack: &Stack, reference: &str, out: Output) -> Result<(), Tool
     .await
     .map_err(explain)?;
     if out.json {
-        // One document a line, split by `---`, is what `apply` reads; a single binding is plain JSON.
+        // One document a line, split by `---`, is what `apply` reads; a single binding is plain
+        // JSON.
         return Ok(output::document(
             &bindings
                 .iter()
@@ -156,14 +160,21 @@ impl Importer<'_> {
         Ok(bindings)
     }
 
-    /// Targets that one binding can describe: they have the same ports, and outside addresses agree on `zone`.
+    /// Targets that one binding can describe: they have the same ports, and outside addresses agree
+    /// on `zone`.
     async fn cohorts(&self) -> Lookup<Vec<Cohort>> {
         let live = self.cloud.targets(&self.scope, &self.group.arn).await?;
         let subnets = self
             .cloud
             .subnets(&self.scope, std::slice::from_ref(&self.group.vpc))
             .await?;
-        let inside = |id: &TargetId| matches!(id, TargetId::Address(ip) if subnets.values().flatten().flat_map(|subnet| &subnet.blocks).any(|block| block.contains(*ip)));
+        let inside = |id: &TargetId| match id {
+            TargetId::Address(ip) => subnets
+                .values()
+                .flatten()
+                .any(|subnet| subnet.contains(*ip)),
+            TargetId::Instance(_) => false,
+        };
         let mut all = Cohort::new();
         for (target, found) in live
             .into_iter()
@@ -222,7 +233,8 @@ impl Importer<'_> {
             }
             if group.attachments.contains(&self.group.arn) {
                 Text::of(format_args!(
-                    "note: Auto Scaling group {name} is attached to this target group, and would be lbsync's rival there"
+                    "note: Auto Scaling group {name} is attached to this target group, and would \
+                     be lbsync's rival there"
                 ))
                 .remark();
             }
@@ -322,7 +334,8 @@ impl Importer<'_> {
             .collect())
     }
 
-    /// The fewest tags that all of `instances` have, and that would register nothing outside `allowed`.
+    /// The fewest tags that all of `instances` have, and that would register nothing outside
+    /// `allowed`.
     async fn exact_tags(
         &self,
         instances: &[&Instance],

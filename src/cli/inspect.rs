@@ -31,7 +31,8 @@ pub async fn history(
     out: Output,
 ) -> Result<(), ToolError> {
     let entries = stack.check(stack.store.history(name, limit).await)?;
-    // A deleted binding's history can still be read, so the name is only checked when there is none.
+    // A deleted binding's history can still be read, so the name is only checked when there is
+    // none.
     if entries.is_empty() {
         stack.status(name).await?;
     }

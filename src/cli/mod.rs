@@ -1,4 +1,5 @@
-//! The command-line tool: arguments in, text or JSON out. What changes AWS goes through the reconciler.
+//! The command-line tool: arguments in, text or JSON out. What changes AWS goes through the
+//! reconciler.
 
 mod args;
 mod bindings;

@@ -1,4 +1,5 @@
-//! `approve`, `pause`, `resume`, `drain` and `undrain`, which record a decision and queue a run; and `invoke`.
+//! `approve`, `pause`, `resume`, `drain` and `undrain`, which record a decision and queue a run;
+//! and `invoke`.
 
 use std::time::Duration;
 
@@ -50,7 +51,10 @@ async fn decide(
             .await,
     );
     queued.map_err(|error| {
-        ToolError::Other(format!("the decision is recorded, and the next sweep will act on it, but no run was queued: {error}"))
+        ToolError::Other(format!(
+            "the decision is recorded, and the next sweep will act on it, but no run was queued: \
+             {error}"
+        ))
     })
 }
 

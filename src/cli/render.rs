@@ -102,9 +102,13 @@ pub fn changes(answer: &Answer, dry_run: bool) -> Text {
         .sum();
     let closing = match answer.bindings.len() {
         0 if answer.deferred.is_empty() => {
-            "The payload concerns no stored binding. Check its names, or the event's account and Region.".into()
+            "The payload concerns no stored binding. Check its names, or the event's account and \
+             Region."
+                .into()
         }
-        _ if dry_run => format!("Plan: {add} to add, {change} to change, {remove} to remove, {held} held."),
+        _ if dry_run => {
+            format!("Plan: {add} to add, {change} to change, {remove} to remove, {held} held.")
+        }
         _ => format!("{add} added, {change} changed, {remove} removed, {held} held."),
     };
     text.line(BOLD, closing);

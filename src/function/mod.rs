@@ -31,7 +31,8 @@ enum Failure {
 struct Function {
     config: SdkConfig,
     parameters: Parameters,
-    /// Made at the first invocation, which tells the account. Lambda sends one invocation at a time.
+    /// Made at the first invocation, which tells the account. Lambda sends one invocation at a
+    /// time.
     reconciler: Cell<Option<Reconciler<Aws, Dynamo>>>,
     parameters_recorded: Cell<bool>,
 }

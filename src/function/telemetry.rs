@@ -23,7 +23,8 @@ pub fn start_log() {
 pub fn report(stack: &str, answer: &Answer) {
     for status in answer.bindings.iter().map(|outcome| &outcome.status) {
         for problem in &status.problems {
-            tracing::warn!(binding = &*status.name, reason = ?problem.reason, detail = problem.message, "problem");
+            let (reason, detail) = (problem.reason, &problem.message);
+            tracing::warn!(binding = &*status.name, ?reason, detail, "problem");
         }
     }
     tracing::info!(

@@ -99,7 +99,7 @@ fn a_terminate_hook_is_completed_in_whatever_state_it_waits() {
 #[test]
 fn a_hook_that_the_group_does_not_have_is_a_problem_and_is_not_taken_as_done() {
     let mut lab = in_service();
-    lab.store("web", "members: {autoScalingGroup: web}, lifecycleHooks: {launch: raedy}, targetGroups: {use: web}");
+    lab.store("web", &by_role("blue", "lifecycleHooks: {launch: raedy}"));
     lab.scale(1, "Pending:Wait");
     lab.converge();
     assert_eq!(lab.problems("web"), [Reason::HookNotFound]);

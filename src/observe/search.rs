@@ -144,7 +144,8 @@ fn merge<'a>(wanted: impl Iterator<Item = &'a Criteria>) -> Vec<Search<'a>> {
     searches
 }
 
-/// Splits the field with the most values over several listings. Dropping another field only widens them.
+/// Splits the field with the most values over several listings. Dropping another field only widens
+/// them.
 fn within_limit(criteria: Criteria) -> Vec<Criteria> {
     let mut fields: Vec<_> = criteria.0.into_iter().collect();
     fields.sort_by_key(|(_, values)| values.len());
@@ -235,6 +236,23 @@ mod tests {
         )
     }
 
+    fn tagged((n, tags): (usize, BTreeMap<String, BTreeSet<String>>)) -> Instance {
+        let first = |(key, mut values): (_, BTreeSet<_>)| (key, values.pop_first().unwrap());
+        Instance {
+            id: format!("i-{n:02}").as_str().into(),
+            tags: tags.into_iter().map(first).collect(),
+            ..Instance::default()
+        }
+    }
+
+    fn by_tags(tags: BTreeMap<String, BTreeSet<String>>) -> Criteria {
+        Criteria(
+            tags.into_iter()
+                .map(|(key, values)| (Field::Tag(key), values))
+                .collect(),
+        )
+    }
+
     fn search(
         fleet: &[Instance],
         wanted: &BTreeSet<Criteria>,
@@ -269,16 +287,12 @@ mod tests {
             fleet in prop::collection::vec(tags(1), 0..30),
             wanted in prop::collection::vec(tags(150), 1..12),
         ) {
-            let instance = |(n, tags): (usize, BTreeMap<String, BTreeSet<String>>)| Instance {
-                id: format!("i-{n:02}").as_str().into(),
-                tags: tags.into_iter().map(|(key, mut values)| (key, values.pop_first().unwrap())).collect(),
-                ..Instance::default()
-            };
-            let fleet: Vec<_> = fleet.into_iter().enumerate().map(instance).collect();
-            let wanted = wanted.into_iter().map(|tags| Criteria(tags.into_iter().map(|(key, values)| (Field::Tag(key), values)).collect())).collect();
+            let fleet: Vec<_> = fleet.into_iter().enumerate().map(tagged).collect();
+            let wanted = wanted.into_iter().map(by_tags).collect();
             let (found, _) = search(&fleet, &wanted);
             for criteria in &wanted {
-                let alone: Vec<_> = fleet.iter().filter(|instance| instance.matches(criteria)).map(|instance| instance.id.clone()).collect();
+                let matching = fleet.iter().filter(|instance| instance.matches(criteria));
+                let alone: Vec<_> = matching.map(|instance| instance.id.clone()).collect();
                 prop_assert_eq!(&found[criteria], &Ok(alone));
             }
         }

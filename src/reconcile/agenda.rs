@@ -129,8 +129,8 @@ impl Agenda {
         }
     }
 
-    /// None if nothing is left, or a batch like the last would not fit. One that is cut short wastes
-    /// its calls, and a smaller one shares few. A new invocation costs neither.
+    /// None if nothing is left, or a batch like the last would not fit. One that is cut short
+    /// wastes its calls, and a smaller one shares few. A new invocation costs neither.
     pub fn next_batch(&mut self, now: Timestamp) -> Option<BTreeSet<Name>> {
         if self.cutoff.since(now) <= self.last_batch_took.unwrap_or_default() * 5 / 4 {
             return None;

@@ -65,7 +65,8 @@ impl Answer {
         asked: bool,
     ) {
         self.applied_changes += if applied { changes.len() } else { 0 };
-        // The lists of targets are for `lbsync status`; a sweep's would outgrow Lambda's limit on an answer.
+        // The lists of targets are for `lbsync status`; a sweep's would outgrow Lambda's limit on
+        // an answer.
         status
             .target_groups
             .iter_mut()

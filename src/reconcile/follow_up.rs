@@ -23,7 +23,8 @@ pub struct FollowUp {
     pub cause: Cause,
 }
 
-/// Ends the chains that this message carried. It comes before any look, so a later trigger never counts on a look that is past.
+/// Ends the chains that this message carried. It comes before any look, so a later trigger never
+/// counts on a look that is past.
 pub async fn arrive<'a>(
     store: &impl Store,
     names: impl Iterator<Item = &'a Name> + Clone,
@@ -67,7 +68,8 @@ pub async fn schedule(
             .map(|bindings| (*delay, bindings))
     });
     let send = async |(delay, bindings): (Duration, &[(Name, Cause)])| {
-        // Sent before it is recorded: a crash in between costs a second chain for one round, not a lost one.
+        // Sent before it is recorded: a crash in between costs a second chain for one round, not a
+        // lost one.
         let chain = PendingFollowUp {
             due: now + delay,
             token: fastrand::u64(..1 << 53),

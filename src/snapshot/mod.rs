@@ -1,8 +1,8 @@
 //! What has been read of the cloud, as plain values, and the planner's way to ask for more.
 //!
-//! The planner reads through a [`View`]. A fact that is not there reads as a failed look-up, which is
-//! always the safe reading, and is noted as a need. `observe` fetches the needs in batches, and the
-//! planner runs again.
+//! The planner reads through a [`View`]. A fact that is not there reads as a failed look-up, which
+//! is always the safe reading, and is noted as a need. `observe` fetches the needs in batches, and
+//! the planner runs again.
 
 mod matching;
 mod things;
@@ -25,7 +25,10 @@ use crate::rule::Cidr;
 type Facts<K, V> = BTreeMap<<K as ToOwned>::Owned, Lookup<V>>;
 
 macro_rules! facts {
-    (moving { $($moving:ident: $mk:ty => $mv:ty,)* } topology { $($fixed:ident: $fk:ty => $fv:ty,)* }) => {
+    (
+        moving { $($moving:ident: $mk:ty => $mv:ty,)* }
+        topology { $($fixed:ident: $fk:ty => $fv:ty,)* }
+    ) => {
         facts!(@all $($moving: $mk => $mv,)* $($fixed: $fk => $fv,)*);
 
         impl Site {
@@ -64,7 +67,8 @@ macro_rules! facts {
                 if let Some(fact) = self.site(scope).and_then(|site| site.$name.get(key)) {
                     return fact.as_ref();
                 }
-                self.needs.borrow_mut().entry(scope.clone()).or_default().$name.insert(key.to_owned());
+                let mut needs = self.needs.borrow_mut();
+                needs.entry(scope.clone()).or_default().$name.insert(key.to_owned());
                 Err(&UNREAD)
             }
         )*}

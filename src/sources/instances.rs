@@ -22,7 +22,8 @@ pub fn select(search: &mut Search<'_, '_>, criteria: &Criteria) {
     }
     for id in ids {
         // Two listings can show an instance at different moments, and the view keeps one of them.
-        // It is matched again, lest it be judged by its tags of one moment and its state of another.
+        // It is matched again, lest it be judged by its tags of one moment and its state of
+        // another.
         let instance = search
             .read(view.instance(scope, id))
             .and_then(Option::as_ref);

@@ -192,7 +192,8 @@ impl Dynamo {
         Ok(old.json)
     }
 
-    /// Stores the documents together, as far as a transaction goes, so that a rule can move between two of them.
+    /// Stores the documents together, as far as a transaction goes, so that a rule can move between
+    /// two of them.
     pub async fn store_specs(&self, specs: &[(Name, String)]) -> Stored<()> {
         const MOST_BYTES: usize = 3 << 20;
         let (mut writes, mut bytes) = (Vec::new(), 0);
@@ -209,7 +210,8 @@ impl Dynamo {
         self.transact(writes).await
     }
 
-    /// Deletes the document and records how it should go in one step, so that no run sees one without the other.
+    /// Deletes the document and records how it should go in one step, so that no run sees one
+    /// without the other.
     pub async fn delete_spec(
         &self,
         name: &Name,

@@ -1,7 +1,8 @@
 //! How a value of any size fits DynamoDB's items of 400 KB.
 //!
-//! A small value is plain JSON, for people to read. A larger one is compressed. One that is still too large goes
-//! into parts under a new generation, written before the item that points to them, so a crash tears nothing.
+//! A small value is plain JSON, for people to read. A larger one is compressed. One that is still
+//! too large goes into parts under a new generation, written before the item that points to them,
+//! so a crash tears nothing.
 
 use std::io::{Read, Write};
 

@@ -1,4 +1,5 @@
-//! The two tables and the queue. [`Store`] moves text; [`Item`] says which type lives under which key.
+//! The two tables and the queue. [`Store`] moves text; [`Item`] says which type lives under which
+//! key.
 
 mod dynamo;
 mod envelope;
@@ -138,7 +139,8 @@ partitions! {
 impl Item for RuleLedger {
     const PARTITION: &str = "rules";
 
-    /// With no claim left, no run comes back to it once the rules that it disowns have stopped showing their tags.
+    /// With no claim left, no run comes back to it once the rules that it disowns have stopped
+    /// showing their tags.
     fn expires(&self) -> Option<Timestamp> {
         let last = self
             .disowned

@@ -1,4 +1,5 @@
-//! What a release stored must open, whole, in every later one. Add a fixture for each new format or kind of item; never edit one.
+//! What a release stored must open, whole, in every later one. Add a fixture for each new format or
+//! kind of item; never edit one.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -62,7 +63,8 @@ fn every_item_and_message_of_format_1_opens_whole() {
     }
 }
 
-/// A run spends these by their exact text, so one that is written back differently would never be spent.
+/// A run spends these by their exact text, so one that is written back differently would never be
+/// spent.
 #[test]
 fn directives_and_partings_of_format_1_are_written_back_to_the_letter() {
     fn rewritten<T: Item>() -> usize {

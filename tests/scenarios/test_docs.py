@@ -192,6 +192,12 @@ def test_no_files_of_the_core_use_each_other_in_a_circle(top):
         graphlib.TopologicalSorter(uses).prepare()
 
 
+def test_no_line_of_rust_is_over_100_columns():
+    """rustfmt leaves comments, strings and macros as they are."""
+    files = (PROJECT / "src").rglob("*.rs")
+    assert [(file.name, line) for file in files for line in file.read_text().splitlines() if len(line) > 100] == []
+
+
 def test_every_mutant_still_has_its_guard_to_break():
     counts = {mutant["guard"]: (PROJECT / "src" / mutant["file"]).read_text().count(mutant["find"]) for mutant in MUTANTS}
     assert len(counts) >= 15 and {guard: count for guard, count in counts.items() if count != 1} == {}

@@ -47,7 +47,8 @@ pub fn render(
             .any(|value| value.to_string().contains("{{resolve:"))
         {
             return Err(format!(
-                "target group {name} has the text {{{{resolve:, which CloudFormation would replace and has no way to escape"
+                "target group {name} has the text {{{{resolve:, which CloudFormation would \
+                 replace and has no way to escape"
             ));
         }
         let id = logical_id(name);
@@ -65,12 +66,14 @@ pub fn render(
     if as_json {
         return serde_json::to_string_pretty(&template).map_err(|error| error.to_string());
     }
-    // CloudFormation reads YAML 1.1, in which far more words are numbers, dates or booleans than quoting by need would catch.
+    // CloudFormation reads YAML 1.1, in which far more words are numbers, dates or booleans than
+    // quoting by need would catch.
     serde_saphyr::to_string_with_options(&template, serde_saphyr::ser_options! { quote_all: true })
         .map_err(|error| error.to_string())
 }
 
-/// Depends on the name alone, since a changed id would replace the group. Where the name cannot be read back from it, a checksum sets it apart.
+/// Depends on the name alone, since a changed id would replace the group. Where the name cannot be
+/// read back from it, a checksum sets it apart.
 fn logical_id(name: &str) -> String {
     let capitalised: String = name
         .split('-')

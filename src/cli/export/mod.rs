@@ -1,4 +1,5 @@
-//! `export`: the `create` groups, for teams whose groups must belong to Terraform or CloudFormation.
+//! `export`: the `create` groups, for teams whose groups must belong to Terraform or
+//! CloudFormation.
 
 mod cloudformation;
 mod terraform;
@@ -48,7 +49,8 @@ fn created_groups(documents: &[Document]) -> Result<BTreeMap<&str, &NewGroup>, S
     {
         if groups.insert(group.name.as_str(), group).is_some() {
             return Err(format!(
-                "target group {} is created twice; export the two separately, or name one with `use`",
+                "target group {} is created twice; export the two separately, or name one with \
+                 `use`",
                 group.name
             ));
         }
@@ -82,9 +84,11 @@ mod tests {
         let mut documents = documents(BINDINGS);
         for _ in 0..2 {
             let groups = created_groups(&documents).unwrap();
+            let cloudformation = cloudformation::render(&groups, "lbsync", false).unwrap();
+            let terraform = terraform::render(&documents, &groups, "lbsync").unwrap();
             insta::allow_duplicates! {
-                insta::assert_snapshot!("cloudformation", cloudformation::render(&groups, "lbsync", false).unwrap());
-                insta::assert_snapshot!("terraform", terraform::render(&documents, &groups, "lbsync").unwrap());
+                insta::assert_snapshot!("cloudformation", cloudformation);
+                insta::assert_snapshot!("terraform", terraform);
             }
             documents.reverse();
         }
@@ -92,8 +96,8 @@ mod tests {
 
     #[test]
     fn what_a_format_cannot_say_is_refused_and_never_dropped() {
-        let text = "{name: a, members: [], targetGroups: {create: {name: a, protocol: HTTP, port: 80, vpc: vpc-1, \
-                    attributes: {brand.new: '{{resolve:ssm:x}}'}}}}";
+        let text = "{name: a, members: [], targetGroups: {create: {name: a, protocol: HTTP, \
+                    port: 80, vpc: vpc-1, attributes: {brand.new: '{{resolve:ssm:x}}'}}}}";
         let documents = documents(text);
         let groups = created_groups(&documents).unwrap();
         assert!(

@@ -121,7 +121,8 @@ pub fn render(
     hcl::format::to_string(&body.build()).map_err(|error| error.to_string())
 }
 
-/// A Terraform name may not start with a digit. Group names have no underscore, so this cannot collide.
+/// A Terraform name may not start with a digit. Group names have no underscore, so this cannot
+/// collide.
 fn label(name: &str) -> String {
     if name.starts_with(|c: char| c.is_ascii_digit()) {
         format!("_{name}")
@@ -178,7 +179,11 @@ fn arguments(group: &NewGroup, stack: &str) -> Result<Arguments, String> {
     for (key, value) in with_required_attributes(group) {
         let known = ATTRIBUTES.iter().find(|(known, _)| *known == key);
         let (_, place) = known.ok_or_else(|| {
-            format!("target group {} has the attribute {key}, for which lbsync knows no Terraform argument", group.name)
+            format!(
+                "target group {} has the attribute {key}, for which lbsync knows no Terraform \
+                 argument",
+                group.name
+            )
         })?;
         if let Some(other) = places.insert(place, key.clone()) {
             return Err(format!(
@@ -209,7 +214,8 @@ fn arguments(group: &NewGroup, stack: &str) -> Result<Arguments, String> {
     Ok(arguments)
 }
 
-/// Terraform's blocks need arguments, or give them defaults, that AWS does not. These are AWS's defaults.
+/// Terraform's blocks need arguments, or give them defaults, that AWS does not. These are AWS's
+/// defaults.
 fn with_required_attributes(group: &NewGroup) -> Tags {
     let stickiness = match group.protocol {
         GroupProtocol::Geneve => "source_ip_dest_ip_proto",
@@ -256,7 +262,8 @@ fn structures(arguments: &[(&'static str, Value)]) -> Vec<hcl::Structure> {
     structures
 }
 
-/// The document, with every exported group named by its resource's ARN, so that Terraform creates the group first.
+/// The document, with every exported group named by its resource's ARN, so that Terraform creates
+/// the group first.
 fn spec(document: &Document, groups: &BTreeMap<&str, &NewGroup>) -> Expression {
     let Value::Object(mut fields) = document.to_json() else {
         return Expression::Null;
@@ -305,8 +312,8 @@ fn spec(document: &Document, groups: &BTreeMap<&str, &NewGroup>) -> Expression {
     )
 }
 
-/// The formatter can miss a `${` that follows `$` or `%`, which Terraform would evaluate. So it gets the text
-/// between the braces, and the markers are escaped here.
+/// The formatter can miss a `${` that follows `$` or `%`, which Terraform would evaluate. So it
+/// gets the text between the braces, and the markers are escaped here.
 fn string(text: &str) -> Expression {
     let unquoted = |piece: &str| {
         let quoted = Expression::String(piece.into()).to_string();

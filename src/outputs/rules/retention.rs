@@ -229,9 +229,12 @@ impl<'r, 'a> Retention<'r, 'a> {
     fn awaits_a_new_peer(&self, rule: &Rule) -> bool {
         let has_had_a_rule = |selector: &Selector| {
             let claims = self.claims.into_iter().flat_map(|claims| claims.values());
-            claims.flat_map(|claim| &claim.bases).any(
-                |basis| matches!(basis, Basis::Peer(origin) if selector.is_known_by(origin.selector)),
-            )
+            claims
+                .flat_map(|claim| &claim.bases)
+                .any(|basis| match basis {
+                    Basis::Peer(origin) => selector.is_known_by(origin.selector),
+                    Basis::Written | Basis::Derived(..) => false,
+                })
         };
         let mut selectors = self.peer_selectors(rule).into_iter();
         selectors

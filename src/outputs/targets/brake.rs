@@ -16,7 +16,8 @@ use crate::state::{BrakeCounts, GroupLedger, Life, Removal};
 #[derive(Default)]
 pub struct Census<'a> {
     pub wanted: BTreeSet<&'a Target>,
-    /// The wanted targets that serve: healthy, with health of their own, in a zone that gets traffic.
+    /// The wanted targets that serve: healthy, with health of their own, in a zone that gets
+    /// traffic.
     pub healthy: BTreeSet<&'a Target>,
     pub deselected: BTreeSet<&'a Target>,
     /// Healthy targets of which a failed look-up hides whether they are wanted.

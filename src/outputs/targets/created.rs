@@ -117,7 +117,8 @@ pub fn follow_creator(group: &Group<'_>, plan: &mut GroupPlan) {
     let declares = |entry: &Entry<'_>| entry.written.create.is_some();
     let is_named = group.entries(creator).next().is_some();
     let is_given_up = match creator.stance {
-        // Named with `use`, the group belongs to whoever else manages it, and a purge must spare it.
+        // Named with `use`, the group belongs to whoever else manages it, and a purge must spare
+        // it.
         Stance::Enforce if is_named => !group.entries(creator).any(declares),
         Stance::Enforce => give_up_or_hold(group, creator),
         Stance::Purge | Stance::Disown => return let_go(group, creator, plan),

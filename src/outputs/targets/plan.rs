@@ -1,4 +1,5 @@
-//! One target group at a time: what every binding wants, against what is registered and who owns it.
+//! One target group at a time: what every binding wants, against what is registered and who owns
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

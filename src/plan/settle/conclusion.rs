@@ -100,7 +100,8 @@ impl Ending<'_> {
         let (follow_up, attempts) = next_look(&status, &pace);
 
         let is_finished = status.deleting && binding.footprint.is_empty();
-        // A deleted binding may keep claims that wait out a lagging listing. That is nothing to show.
+        // A deleted binding may keep claims that wait out a lagging listing. That is nothing to
+        // show.
         let is_shown = !status.deleting || (!is_finished && status.phase != Phase::Ready);
         Conclusion {
             last_run: is_shown.then(|| LastRun {

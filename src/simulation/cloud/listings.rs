@@ -91,6 +91,7 @@ pub fn target_group(world: &World, group: usize) -> Option<TargetGroup> {
             unhealthy_threshold: Some(UNHEALTHY_THRESHOLD),
             ..HealthCheck::default()
         },
+        control_port: None,
         balancer: found.has_listener.then(|| balancer_arn(kind.balancer)),
     })
 }
@@ -106,6 +107,7 @@ pub fn targets(world: &World, group: usize) -> Targets {
                     .map(Into::into),
                 health: slot.health,
                 detail: None,
+                shifted_away: false,
             };
             (target.clone(), registration)
         })
@@ -128,6 +130,7 @@ pub fn balancer(world: &World, balancer: usize) -> Balancer {
             .iter()
             .map(|id| (*id).into())
             .collect(),
+        ..Balancer::default()
     }
 }
 

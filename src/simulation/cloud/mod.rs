@@ -15,14 +15,15 @@ use super::network::{
 };
 use super::stage::Stage;
 use super::world::{DNS_NAMES, Outage, Part, World};
+use super::world::{LAUNCH_HOOK, TERMINATE_HOOK};
 use crate::binding::{Criteria, NewGroup};
 use crate::cloud::{Cloud, Write};
 use crate::fault::{Fault, FaultKind, Lookup};
 use crate::ids::{Family, InstanceId, Scope, SecurityGroupId, Tags, VpcId, Zone};
 use crate::rule::Cidr;
 use crate::snapshot::{
-    Balancer, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup, SecurityGroup,
-    Selectable, Subnet, TargetGroup, Targets,
+    Balancer, Hook, Hooks, Instance, Interface, Lifecycle, Question, Rules, ScalingGroup,
+    SecurityGroup, Selectable, Subnet, TargetGroup, Targets,
 };
 use crate::time::Timestamp;
 
@@ -123,6 +124,30 @@ impl Cloud for Link {
             here.filter_map(listings::instance)
                 .filter(|found| found.matches(criteria))
                 .collect()
+        })
+        .await
+    }
+
+    async fn instances_by_id(&self, scope: &Scope, ids: &[InstanceId]) -> Lookup<Vec<Instance>> {
+        self.read(scope, Part::Machines, "instances by id", |world| {
+            let here = world
+                .machines
+                .iter()
+                .filter(|one| one.in_spoke() == in_spoke(scope));
+            here.filter(|one| ids.contains(&one.id))
+                .filter_map(listings::instance)
+                .collect()
+        })
+        .await
+    }
+
+    async fn hooks(&self, scope: &Scope, _: &str) -> Lookup<Hooks> {
+        let timeout = Duration::from_mins(5);
+        let hook = |(name, is_launch): (&str, _)| (name.into(), Hook { is_launch, timeout });
+        self.describe(scope, "hooks", |_| {
+            [(LAUNCH_HOOK, true), (TERMINATE_HOOK, false)]
+                .map(hook)
+                .into()
         })
         .await
     }
@@ -313,7 +338,7 @@ impl Cloud for Link {
         let vpc = if in_spoke(scope) { SPOKE_VPC } else { VPC };
         let group = |_| SecurityGroup {
             vpc: vpc.into(),
-            tags: Tags::new(),
+            ..SecurityGroup::default()
         };
         self.describe(scope, "security groups", |_| {
             each(ids, |id| security_group(scope, id).map(group))

@@ -265,6 +265,7 @@ impl Stage {
         let live = LiveRule {
             id: format!("sgr-{}", self.rules_made).as_str().into(),
             owner,
+            peer_owner: None,
         };
         self.change(|world| {
             Rc::make_mut(&mut world.rules)[group]
