@@ -2,6 +2,7 @@
 //!
 //! A failed look-up is not an empty one. Each is noted here with the part of the binding that it
 //! hides, and the outputs ask before a removal whether anything noted could have wanted the thing.
+//! A binding with any failure at all also keeps its own deselected targets.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -69,7 +70,7 @@ impl<'a> Unknowns<'a> {
     }
 
     /// Whether a failed look-up hides this.
-    pub fn hide(&self, question: &Unknown<'_>) -> bool {
+    pub fn is_hidden(&self, question: &Unknown<'_>) -> bool {
         let mut entries = self.0.iter();
         entries.any(|(unknown, failure)| unknown == question && failure.is_some())
     }

@@ -146,3 +146,16 @@ fn health_that_the_last_holder_of_an_address_earned_lifts_no_brake() {
     }
     assert_eq!(lab.registered(), [1]);
 }
+
+#[test]
+fn a_target_that_only_a_failed_look_up_keeps_does_not_freeze_the_count() {
+    let peer = "ingress: {protocol: tcp, ports: 22, from: {dns: admin.test}}";
+    let mut lab = serving(4, &format!("{AT_75}, {peer}"));
+    lab.mistag([1]);
+    lab.launch("blue", 5..=24);
+    lab.converge();
+    lab.mistag(5..=24);
+    lab.answer = Ok(vec![[10, 0, 9, 9].into()]);
+    lab.run("twenty are mistagged, and the peer's name resolves at last");
+    assert_eq!(lab.registered().len(), 24);
+}

@@ -156,3 +156,18 @@ fn a_missing_auto_scaling_group_is_not_an_empty_one() {
     lab.run("an empty selector, with no brake");
     assert!(lab.registered().is_empty());
 }
+
+#[test]
+fn a_dropped_address_closes_while_the_members_cannot_be_read() {
+    let mut lab = serving(
+        1,
+        "ingress: {protocol: tcp, ports: 22, from: {dns: admin.test}}",
+    );
+    lab.answer = Ok(vec![[10, 0, 9, 1].into()]);
+    lab.converge();
+    assert_eq!(lab.rules_in("sg-blue").len(), 1);
+    lab.troubles.insert(Trouble::Ec2IsDown);
+    lab.answer = Ok(vec![[10, 0, 9, 2].into()]);
+    lab.run("the name moves");
+    assert!(lab.rules_in("sg-blue").is_empty());
+}

@@ -203,8 +203,8 @@ impl<'a> ResolvedBinding<'a> {
         }
     }
 
-    /// Whether it gives up something of its own in a resource that cannot be read. In a place that
-    /// it has left, this lists the thing as held until an operator approves. Otherwise a deleted
+    /// For something of its own in a resource that is out of reach: lists it as held, or returns
+    /// true once an operator has approved giving it up. Otherwise a deleted
     /// role would keep an edit or a deletion from ever finishing.
     pub fn give_up_or_hold(
         &self,

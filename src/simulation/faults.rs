@@ -95,6 +95,9 @@ impl Stage {
                 ));
                 self.count(Seen::StaleRead);
                 self.runs[run].stale_reads.push((part, moment));
+                if part == Part::Targets {
+                    self.oracle.is_shown_earlier_health(&world);
+                }
                 // What this run records from it may undo what another has just recorded.
                 self.runs.iter_mut().for_each(|run| run.disturbed = true);
                 return world;

@@ -9,9 +9,10 @@ pub enum Life {
     /// It is registered, or about to be, and the brake has no part in it.
     #[default]
     Registered,
-    /// It is deselected, and the brake holds it.
+    /// It is deselected, and too few would be left without it.
     Held { since: Timestamp },
-    /// The brake has let it go. This is stored before AWS is asked, so it may still be serving.
+    /// The brake has let it go. It may still be serving: this is stored before AWS is asked, and
+    /// a failed look-up can put the removal off.
     Released { since: Timestamp },
     /// AWS has taken its deregistration. `since` is None unless it left through the brake.
     Draining { since: Option<Timestamp> },
@@ -23,7 +24,7 @@ pub enum LifeEvent {
     /// Some binding wants it.
     Wanted,
     /// No binding wants it, and it is to be removed with no brake.
-    Gone,
+    Unbraked,
     /// No binding wants it, and the brake decides.
     Deselected { now: Timestamp },
     /// The brake lets it go.
@@ -56,8 +57,8 @@ impl Life {
         Some(match (event, self) {
             (Event::Wanted, _) => Registered,
 
-            (Event::Gone, Registered | Held { .. } | Released { .. }) => Registered,
-            (Event::Gone, Draining { .. }) => self,
+            (Event::Unbraked, Registered | Held { .. } | Released { .. }) => Registered,
+            (Event::Unbraked, Draining { .. }) => self,
 
             (Event::Deselected { now }, Registered | Draining { since: None }) => {
                 Held { since: now }

@@ -73,8 +73,8 @@ impl GroupLedger {
     /// Whether the binding created the group, or owns or sponsors a target in it.
     pub fn concerns(&self, binding: &Name) -> bool {
         let records = self.targets.values();
-        let mut holders = records.flat_map(|record| record.owners.iter().chain(&record.sponsors));
-        self.is_created_by(binding) || holders.any(|holder| holder.binding == *binding)
+        let mut bindings = records.flat_map(|record| record.owners.iter().chain(&record.sponsors));
+        self.is_created_by(binding) || bindings.any(|owner| owner.binding == *binding)
     }
 
     pub fn is_created_by(&self, binding: &Name) -> bool {

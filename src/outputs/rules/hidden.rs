@@ -48,7 +48,7 @@ pub fn may_want(
         && failed.any(|failed| {
             failed.has_members && failed.may_find_machines() && is_here(failed.selector)
         });
-    hides_members_here || party.unknowns().hide(&Unknown::Placement)
+    hides_members_here || party.unknowns().is_hidden(&Unknown::Placement)
 }
 
 /// Whether a failed look-up hides some group that the binding's rules go in.
@@ -57,8 +57,20 @@ pub fn hides_placement(binding: &ResolvedBinding<'_>) -> bool {
         .document
         .is_some_and(|document| document.security_groups.is_empty());
     let mut failed = binding.unknowns().selectors(Purpose::Member);
-    binding.unknowns().hide(&Unknown::Placement)
+    binding.unknowns().is_hidden(&Unknown::Placement)
         || (by_members && failed.any(FailedSelector::may_find_machines))
+}
+
+/// As `hides_placement`, of the groups in one account and Region.
+pub fn hides_placement_in(
+    settings: &Settings,
+    binding: &ResolvedBinding<'_>,
+    scope: &Scope,
+) -> bool {
+    let mut failed = binding.unknowns().selectors(Purpose::Member);
+    let is_here =
+        failed.any(|failed| settings.place(&failed.selector.scope) == settings.place(scope));
+    hides_placement(binding) && (is_here || binding.unknowns().is_hidden(&Unknown::Placement))
 }
 
 /// The binding's peer selectors that failed, and that could have called for this rule.
@@ -108,13 +120,14 @@ fn looks_derived(rule: &Rule) -> bool {
     rule.direction == Direction::Ingress && (is_one_port || traffic.protocol.is_icmp())
 }
 
-fn hides_derived(binding: &ResolvedBinding<'_>, entry: &Entry<'_>, rule: &Rule) -> bool {
-    let hide = |question| binding.unknowns().hide(&question);
+/// Whether a failed look-up hides this entry's derived rules, and the rule could be one of them.
+pub fn hides_derived(binding: &ResolvedBinding<'_>, entry: &Entry<'_>, rule: &Rule) -> bool {
+    let is_hidden = |question| binding.unknowns().is_hidden(&question);
     let is_on_a_path = entry.group().is_none_or(|group| {
         let paths = paths(group, entry.written.ports(group.port));
         paths.iter().any(|path| path.traffic == rule.traffic)
     });
-    let has_failed = hide(Unknown::DerivedRules(entry.key.clone()))
-        || (entry.group().is_none() && hide(Unknown::Targets(entry.key.clone())));
+    let has_failed = is_hidden(Unknown::DerivedRules(entry.key.clone()))
+        || (entry.group().is_none() && is_hidden(Unknown::Targets(entry.key.clone())));
     entry.written.open_ports && has_failed && looks_derived(rule) && is_on_a_path
 }

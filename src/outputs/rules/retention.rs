@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::group::Party;
-use super::hidden::{failed_peers, hides_placement, host_of, peer_selectors};
+use super::hidden::{
+    failed_peers, hides_derived, hides_placement, hides_placement_in, host_of, peer_selectors,
+};
 use super::wants::{Placement, Role};
 use crate::binding::Selector;
 use crate::context::{Context, Purpose, Stance, Unknown};
-use crate::ids::{GroupKey, MemberId, SecurityGroupId};
+use crate::ids::{GroupKey, MemberId, Scope, SecurityGroupId};
 use crate::outputs::neighbours::Neighbours;
 use crate::outputs::targets::Lingering;
 use crate::rule::Rule;
@@ -31,6 +33,8 @@ pub enum Stay {
 pub struct Retention<'r, 'a> {
     cx: &'a Context<'a>,
     party: Party<'a>,
+    /// Where the security group is.
+    scope: &'a Scope,
     /// As the last run left them.
     claims: Option<&'a Claims>,
     lingering: &'r Lingering,
@@ -69,6 +73,7 @@ impl<'r, 'a> Retention<'r, 'a> {
         let mut retention = Self {
             cx,
             party,
+            scope: &party.binding.footprint.security_groups[group],
             claims: ledger.and_then(|ledger| ledger.claims.get(party.name)),
             lingering,
             placement,
@@ -128,6 +133,8 @@ impl<'r, 'a> Retention<'r, 'a> {
             Basis::Peer(origin) if !is_approved && self.is_held_peer(rule, origin) => {
                 Some(Stay::Held)
             }
+            // Its selector stands as it was, so this is no edit: the peer has left.
+            Basis::Peer(origin) if self.is_selected_as_before(rule, origin) => None,
             Basis::Written | Basis::Peer(_) => self.stay_for_replacement(rule),
         }
     }
@@ -161,7 +168,7 @@ impl<'r, 'a> Retention<'r, 'a> {
         let (unknowns, question) = (self.party.unknowns(), Unknown::DerivedRules(key.clone()));
         let mut entries = self.party.wants.targets.entries_for(key);
         let entry = entries.find(|entry| entry.written.open_ports);
-        if entry.is_some() && (unknowns.hide(&question) || unknowns.is_left_open(&question)) {
+        if entry.is_some() && (unknowns.is_hidden(&question) || unknowns.is_left_open(&question)) {
             return Some(Stay::Undecided);
         }
         let has_lost_its_place = entry.is_some_and(|entry| {
@@ -187,8 +194,7 @@ impl<'r, 'a> Retention<'r, 'a> {
         {
             Some(Stay::Shared)
         } else {
-            self.is_replacement_forbidden(rule)
-                .then_some(Stay::Undecided)
+            self.stay_for_replacement(rule)
         }
     }
 
@@ -211,10 +217,16 @@ impl<'r, 'a> Retention<'r, 'a> {
         let is_claimed = |new: &Rule| self.claims.is_some_and(|claims| claims.contains_key(new));
         let mut written = self.party.wants.rules.written.iter();
         let cannot_be_placed = !self.takes_written()
-            && hides_placement(&self.party)
+            && hides_placement_in(self.cx.settings, &self.party, self.scope)
             && written.any(|new| new.direction == rule.direction && !is_claimed(new));
-        (cannot_be_placed || self.is_replacement_forbidden(rule) || self.awaits_a_new_peer(rule))
-            .then_some(Stay::Undecided)
+        let mut entries = self.party.wants.targets.entries.iter();
+        let may_be_derived = self.placement.is_some()
+            && entries.any(|entry| hides_derived(&self.party, entry, rule));
+        (cannot_be_placed
+            || may_be_derived
+            || self.is_replacement_forbidden(rule)
+            || self.awaits_a_new_peer(rule))
+        .then_some(Stay::Undecided)
     }
 
     fn is_replacement_forbidden(&self, rule: &Rule) -> bool {
@@ -253,6 +265,11 @@ impl<'r, 'a> Retention<'r, 'a> {
     fn is_hidden_peer(&self, rule: &Rule, origin: &Origin) -> bool {
         let finders = finders(&self.peer_selectors(rule), origin);
         failed_peers(&self.party, rule).any(|failed| finders.contains(&failed.selector))
+    }
+
+    fn is_selected_as_before(&self, rule: &Rule, origin: &Origin) -> bool {
+        let mut selectors = self.peer_selectors(rule).into_iter();
+        selectors.any(|selector| selector.is_known_by(origin.selector))
     }
 
     fn is_held_peer(&self, rule: &Rule, origin: &Origin) -> bool {

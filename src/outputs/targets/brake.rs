@@ -2,11 +2,13 @@
 //!
 //! "Enough" is a share of what served before. That is counted once, when a group starts to hold
 //! deselected targets, and stored as a set. Counting afresh at every run would let replacements
-//! raise the bar that they are there to meet, and would let a fleet shrink in steps that each pass.
+//! raise the bar that they are there to meet. A removal's count also applies for as long as it
+//! drains, so that quick steps are measured together. Slow ones are each measured alone.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
+use super::group::Party;
 use crate::context::Context;
 use crate::ids::Target;
 use crate::snapshot::{Health, Targets};
@@ -18,12 +20,13 @@ pub struct Census<'a> {
     pub wanted: BTreeSet<&'a Target>,
     /// The wanted targets that serve: healthy, with health of their own, in a zone that gets
     /// traffic.
-    pub healthy: BTreeSet<&'a Target>,
+    pub serving: BTreeSet<&'a Target>,
     pub deselected: BTreeSet<&'a Target>,
     /// Healthy targets of which a failed look-up hides whether they are wanted.
     pub hidden: BTreeSet<&'a Target>,
-    /// The targets whose member is gone, or that have left without passing the brake.
-    pub gone: BTreeSet<&'a Target>,
+    /// The targets that leave the count: removed with no brake, draining without having passed it,
+    /// or wanted for a new member that has their address.
+    pub lost: BTreeSet<&'a Target>,
 }
 
 /// The counts to decide by in this run. `before` is the ledger as the last run left it.
@@ -50,12 +53,13 @@ pub fn count(
 fn served_before(before: &GroupLedger, live: &Targets, census: &Census<'_>) -> BTreeSet<Target> {
     let is_still_there = |target: &Target| {
         (live.contains_key(target) || census.wanted.contains(target))
-            && !census.gone.contains(target)
+            && !census.lost.contains(target)
     };
     let mut standing = before.brake.served_before.clone();
     standing.retain(is_still_there);
 
     let last_life = |target: &Target| before.targets.get(target).map(|record| record.life);
+    // The last run held something that is still there, so its count stands.
     let hold_goes_on = before
         .targets
         .iter()
@@ -69,9 +73,11 @@ fn served_before(before: &GroupLedger, live: &Targets, census: &Census<'_>) -> B
     if hold_goes_on || census.deselected.iter().all(awaited_removal) {
         return standing;
     }
-    let serving = [&census.deselected, &census.healthy, &census.hidden];
-    let mut fresh: BTreeSet<_> = serving.into_iter().flatten().copied().cloned().collect();
+    let parts = [&census.deselected, &census.serving, &census.hidden];
+    let mut fresh: BTreeSet<_> = parts.into_iter().flatten().copied().cloned().collect();
     fresh.retain(|target| live.get(target).is_some_and(|found| !found.shifted_away));
+    // A target that the brake let go is still deselected, so that removal never happened. The new
+    // one joins it, and the greater count applies.
     let last_removal_failed = census.deselected.iter().any(awaited_removal);
     if last_removal_failed && standing.len() > fresh.len() {
         standing
@@ -104,6 +110,12 @@ pub fn end_finished_count(ledger: &mut GroupLedger) {
     }
 }
 
+/// The highest of these bindings' percentages. With no load balancer nothing serves, so it is 0.
+pub fn percent<'p>(parties: impl Iterator<Item = &'p Party<'p>>, has_balancer: bool) -> u32 {
+    let percents = parties.filter_map(|party| Some(party.document?.min_healthy_percent));
+    percents.max().filter(|_| has_balancer).unwrap_or(0)
+}
+
 pub struct Measure {
     healthy: usize,
     served_before: usize,
@@ -120,7 +132,7 @@ impl Measure {
         // would let the group empty.
         let own = counts.served_before.len().max(1);
         Self {
-            healthy: census.healthy.len(),
+            healthy: census.serving.len(),
             served_before: draining.fold(own, usize::max),
             percent,
         }

@@ -137,8 +137,13 @@ fn give_up_or_hold<'a>(group: &Group<'a>, creator: Party<'a>) -> bool {
 /// Deletes or untags a group whose creator is deleted.
 fn let_go<'a>(group: &Group<'a>, creator: Party<'a>, plan: &mut GroupPlan) {
     let (cx, key) = (group.cx, group.key);
+    let own = declared::own_group(cx, creator.name, key, &creator.footprint.groups[key]);
+    if let Ok(Some(found)) = own {
+        // The run that created it may have been killed before it could record the ARN.
+        plan.ledger.arn = Some(found.arn.clone());
+    }
     let mut step = |op, reason: &str| plan.steps.push(group.step(creator, op, reason.into()));
-    match declared::own_group(cx, creator.name, key, &creator.footprint.groups[key]) {
+    match own {
         Err(_) => {
             if give_up_or_hold(group, creator) {
                 plan.ledger.creator = None;

@@ -92,7 +92,10 @@ impl<'a> Group<'a> {
 
     /// Whether all the targets that the binding wants here are known.
     pub fn knows_wants_of(&self, party: Party<'a>) -> bool {
-        party.knows_its_members() && !party.unknowns().hide(&Unknown::Targets(self.key.clone()))
+        party.knows_its_members()
+            && !party
+                .unknowns()
+                .is_hidden(&Unknown::Targets(self.key.clone()))
     }
 
     /// Whether some binding could want the target, for all that a failed look-up shows.
@@ -106,7 +109,10 @@ impl<'a> Group<'a> {
                         TargetId::Instance(_) => failed.may_find_machines(),
                     }
             });
-            by_selector || party.unknowns().hide(&Unknown::Targets(self.key.clone()))
+            by_selector
+                || party
+                    .unknowns()
+                    .is_hidden(&Unknown::Targets(self.key.clone()))
         };
         let names_the_group = |party: &&Party<'a>| self.entries(**party).next().is_some();
         self.parties.iter().filter(names_the_group).any(hides_it)

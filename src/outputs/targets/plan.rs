@@ -111,14 +111,14 @@ fn drop_owners_that_leave(group: &Group<'_>, ledger: &mut GroupLedger) {
     brake::end_finished_count(ledger);
 }
 
-/// With the group unreadable, whatever is not wanted in it may still be draining.
+/// With the group unreadable, every target in its ledger may still carry traffic.
 fn assume_the_worst(group: &Group<'_>, ledger: &GroupLedger, lingering: &mut Lingering) {
-    let unwanted = ledger
-        .targets
-        .iter()
-        .filter(|(target, _)| !group.wanted.contains_key(target));
-    for (target, record) in unwanted {
+    for (target, record) in &ledger.targets {
         for owner in &record.owners {
+            if group.wanted.contains_key(target) {
+                lingering.add_sponsored(group.key, target, owner);
+                continue;
+            }
             lingering.add(group.key, target, owner);
             if group
                 .party(&owner.binding)
@@ -177,6 +177,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         }
 
         self.plan.ledger.brake = brake::count(group.cx, &before, live, &self.census);
+        self.release_the_blocked(has_balancer);
         self.apply_the_brake(has_balancer);
         brake::end_finished_count(&mut self.plan.ledger);
         if has_balancer {
@@ -196,7 +197,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         let (group, found) = (self.group, self.live.get(target));
         let wanters = &group.wanted[target];
         if health::update_holder(group.cx, target, record, wanters, found) {
-            self.census.gone.insert(target);
+            self.census.lost.insert(target);
         }
         let wanted = WantedTarget {
             group,
@@ -209,7 +210,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         let serves =
             found.is_some_and(|found| found.health == Health::Healthy && !found.shifted_away);
         if serves && record.changed_hands.is_none() {
-            self.census.healthy.insert(target);
+            self.census.serving.insert(target);
         }
     }
 
@@ -217,7 +218,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         let group = self.group;
         record.advance(LifeEvent::ListedAsDraining(self.listing(record)));
         if record.life.deselected_since().is_none() {
-            self.census.gone.insert(target);
+            self.census.lost.insert(target);
         }
         for owner in &record.owners {
             self.lingering.add(group.key, target, owner);
@@ -244,7 +245,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
             target,
             owners: &record.owners,
             found,
-            some_wanted_is_healthy: !self.census.healthy.is_empty(),
+            some_wanted_is_healthy: !self.census.serving.is_empty(),
         };
         let deselected = LifeEvent::Deselected { now: group.cx.now };
         match unwanted.verdict() {
@@ -298,8 +299,8 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         is_gone: bool,
         reason: String,
     ) {
-        record.advance(LifeEvent::Gone);
-        self.census.gone.insert(target);
+        record.advance(LifeEvent::Unbraked);
+        self.census.lost.insert(target);
         self.lingering.add_leaving(target, &record.owners);
         self.deregister(by, target, is_gone, reason);
     }
@@ -315,14 +316,24 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
         self.plan.steps.push(step);
     }
 
+    /// A target that stays for some other reason, such as a failed look-up, is no longer the
+    /// brake's once enough serve. Otherwise it would freeze the count while the group grows, and a
+    /// later deselection would be measured against a fleet long outgrown.
+    fn release_the_blocked(&mut self, has_balancer: bool) {
+        let percent = brake::percent(self.group.parties.iter(), has_balancer);
+        if Measure::of(&self.plan.ledger.brake, &self.census, percent).allows_removal() {
+            for record in self.plan.ledger.targets.values_mut() {
+                record.advance(LifeEvent::Released);
+            }
+        }
+    }
+
     /// The deselected targets go all together, or else are held. An approval releases those that
     /// it names.
     fn apply_the_brake(&mut self, has_balancer: bool) {
         let (group, candidates) = (self.group, std::mem::take(&mut self.candidates));
         let parties = candidates.iter().flat_map(|(_, parties)| parties);
-        let percents = parties.filter_map(|party| Some(party.document?.min_healthy_percent));
-        // With no load balancer, nothing is healthy and nothing serves.
-        let percent = percents.max().filter(|_| has_balancer).unwrap_or(0);
+        let percent = brake::percent(parties, has_balancer);
         let measure = Measure::of(&self.plan.ledger.brake, &self.census, percent);
         for (target, parties) in candidates {
             let Some(record) = self.plan.ledger.targets.get_mut(target) else {

@@ -228,7 +228,7 @@ impl Stage {
     }
 
     /// A group that has lost its load balancer keeps what was derived, and so does a shared target.
-    fn may_stay_derived(&self, (at, rule): &Opening, claim: &Claim) -> bool {
+    fn may_stay_derived(&self, (_, rule): &Opening, claim: &Claim) -> bool {
         let world = &self.world;
         let claimed = claim
             .bindings
@@ -236,16 +236,16 @@ impl Stage {
             .any(|binding| world.enforced(*binding).is_some());
         claimed
             && claim.derived_for.iter().any(|&group| {
-                let Some(balancer) = world.balancer(group) else {
+                if world.balancer(group).is_none() {
                     return world.groups[group].exists;
-                };
+                }
                 let is_shared = |place: &Place| {
                     rule.traffic.ports().contains(&place.1.port.into())
                         && world
                             .wanters(place, Bound::May)
                             .any(|wanter| claim.bindings.iter().any(|claimant| *claimant != wanter))
                 };
-                balancer.sources(*at).contains(&rule.peer) && world.listed(group).any(is_shared)
+                world.listed(group).any(is_shared)
             })
     }
 

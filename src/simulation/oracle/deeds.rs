@@ -85,6 +85,15 @@ impl Oracle {
         }
     }
 
+    /// A listing from before the last holder was healthy looks just like the heir's first checks.
+    pub fn is_shown_earlier_health(&mut self, earlier: &World) {
+        for (place, deed) in &mut self.deeds {
+            if earlier.health(place) != Some(Health::Healthy) {
+                deed.heir = None;
+            }
+        }
+    }
+
     /// Someone else puts back a draining target. lbsync cannot tell whether it left in between.
     pub fn stranger_revives(&mut self, place: &Place) {
         self.health_changes(place, None);

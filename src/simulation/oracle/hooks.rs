@@ -64,6 +64,8 @@ impl Stage {
 
     fn judge_termination(&mut self, sight: &Sight, machine: usize) {
         self.count(Seen::TerminateHook);
+        // A listing from before its launch shows its address with the last holder.
+        let is_omitted = sight.ever(|view| view.machines.len() <= machine);
         let machine = self.world.machines[machine].clone();
         let is_named = sight.ever(|view| {
             every_binding().any(|binding| {
@@ -81,6 +83,7 @@ impl Stage {
         let undrained = self.oracle.deeds.iter().find(|(place, deed)| {
             deed.owned
                 && machine.is_behind(&place.1)
+                && !(is_omitted && sight.ever(|view| view.is_wanted(place, Bound::May)))
                 && sight.always_lists(place)
                 && sight.always(|view| deed.claimants().all(|binding| view.surely_acts(binding)))
         });

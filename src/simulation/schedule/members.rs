@@ -155,6 +155,10 @@ impl Stage {
             if !machine.runs() && world.notices.warned.contains(&position) {
                 Rc::make_mut(&mut world.notices).warned.remove(&position);
             }
+            // So does a drain, when its instance has ended.
+            if machine.has_ended() && world.notices.drained.contains(&position) {
+                Rc::make_mut(&mut world.notices).drained.remove(&position);
+            }
             if machine.has_ended() && world.lifecycles.contains_key(&id) {
                 Rc::make_mut(&mut world.lifecycles).remove(&id);
             }

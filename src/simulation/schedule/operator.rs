@@ -151,6 +151,8 @@ impl Stage {
             drains.then(|| directive.to_string()),
         );
         self.change(|world| {
+            // A drain of an instance that has ended is over at once.
+            let drains = drains && !world.machines[machine].has_ended();
             let drained = &mut Rc::make_mut(&mut world.notices).drained;
             if drains {
                 drained.insert(machine)
