@@ -151,10 +151,10 @@ pub async fn drain(
     draining: bool,
     out: Output,
 ) -> Result<(), ToolError> {
-    let routes = stack.check(stack.store.read_all::<Footprint>().await)?;
-    let bindings: Vec<_> = routes
+    let footprints = stack.check(stack.store.read_all::<Footprint>().await)?;
+    let bindings: Vec<_> = footprints
         .iter()
-        .filter(|(_, route)| route.watches.contains(&*instance))
+        .filter(|(_, footprint)| footprint.watches.contains(&*instance))
         .map(|(name, _)| &**name)
         .collect();
     let (command, result) = if draining {

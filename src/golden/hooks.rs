@@ -112,7 +112,7 @@ fn heartbeats_come_only_as_often_as_the_timeout_needs() {
     for _ in 0..9 {
         lab.run("draining, at a hook whose timeout is ten minutes");
     }
-    assert_eq!(lab.heartbeats, 3);
+    assert_eq!(lab.heartbeats, 2);
 }
 
 #[test]

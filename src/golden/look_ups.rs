@@ -53,7 +53,7 @@ fn a_place_that_was_edited_out_holds_up_only_what_lies_there() {
         .map(|hold| &*hold.held.resource);
     assert_eq!(held.collect::<Vec<_>>(), ["sg-far", "sg-far"]);
     lab.approve("web");
-    lab.converge();
+    lab.run("approved");
     assert_eq!(lab.status("web").phase, Phase::Ready);
 }
 

@@ -35,7 +35,7 @@ pub struct ResolvedBinding<'a> {
     /// The address families that its members are used in.
     families: Vec<Family>,
     /// The resources that it cannot read, in places that its document no longer names.
-    out_of_reach: BTreeMap<Resource, FaultKind>,
+    out_of_reach: BTreeMap<Resource, Fault>,
     report: RefCell<Report>,
     memory: RefCell<Memory>,
 }
@@ -195,11 +195,16 @@ impl<'a> ResolvedBinding<'a> {
             let hides = Unknown::Resource(resource.clone());
             return self.findings.unknowns.fail(hides, &resource, fault);
         }
-        self.report().lookup_failed(&resource, fault);
         let is_named = |document: &Binding| document.scopes().any(|named| named == *scope);
         let has_left = !scope.is_home() && !self.document.is_some_and(is_named);
-        if has_left && fault.kind != FaultKind::OutOfTime {
-            self.out_of_reach.insert(resource, fault.kind);
+        let is_out_of_reach = has_left && fault.kind != FaultKind::OutOfTime;
+        // What it can give up is reported only if it does not, so that an approval ends the
+        // problem.
+        if !(is_out_of_reach && (self.removes() || self.disowns())) {
+            self.report().lookup_failed(&resource, fault);
+        }
+        if is_out_of_reach {
+            self.out_of_reach.insert(resource, fault.clone());
         }
     }
 
@@ -217,7 +222,7 @@ impl<'a> ResolvedBinding<'a> {
             return false;
         };
         // Taking the role out of `AllowedRoles` was the operator's decision, and only tags stay.
-        if self.disowns() && *fault == FaultKind::RoleNotAllowed {
+        if self.disowns() && fault.kind == FaultKind::RoleNotAllowed {
             return true;
         }
         let since = self.stored.memory.unreachable.get(resource.key());
@@ -235,6 +240,7 @@ impl<'a> ResolvedBinding<'a> {
             let reason = "it lies in a place that the binding no longer names and cannot reach; \
                           restore the access, or approve to leave it there";
             self.report().hold(resource.clone(), held, reason.into());
+            self.report().lookup_failed(resource, fault);
         }
         approved
     }

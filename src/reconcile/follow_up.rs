@@ -1,4 +1,4 @@
-//! Waiting, done by delayed messages. Each binding has one chain of them.
+//! Waiting, done by delayed messages. Each binding has at most one follow-up on its way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -23,8 +23,9 @@ pub struct FollowUp {
     pub cause: Cause,
 }
 
-/// Ends the chains that this message carried. It comes before any look, so a later trigger never
-/// counts on a look that is past.
+/// Notes that the follow-ups in this message are no longer on their way. This comes before they
+/// look at anything. Otherwise another run could leave its own waiting to a follow-up that has
+/// already looked, and nobody would look again.
 pub async fn arrive<'a>(
     store: &impl Store,
     names: impl Iterator<Item = &'a Name> + Clone,
@@ -34,7 +35,7 @@ pub async fn arrive<'a>(
         .read_named::<PendingFollowUp>(names)
         .await?
         .into_iter()
-        .filter(|(_, chain)| chain.token == token);
+        .filter(|(_, pending)| pending.token == token);
     try_join_all(carried.map(async |(name, _)| store.delete(&PendingFollowUp::key(&name)).await))
         .await
         .map(drop)
@@ -54,8 +55,8 @@ pub async fn schedule(
             .clamp(Duration::from_secs(1), LONGEST_DELAY);
         let live = on_the_way
             .get(name)
-            .filter(|chain| now < chain.due + GRACE && !arrived.contains(&chain.token));
-        if live.is_none_or(|chain| now + delay < chain.due) {
+            .filter(|pending| now < pending.due + GRACE && !arrived.contains(&pending.token));
+        if live.is_none_or(|pending| now + delay < pending.due) {
             by_delay
                 .entry(delay)
                 .or_default()
@@ -68,9 +69,9 @@ pub async fn schedule(
             .map(|bindings| (*delay, bindings))
     });
     let send = async |(delay, bindings): (Duration, &[(Name, Cause)])| {
-        // Sent before it is recorded: a crash in between costs a second chain for one round, not a
-        // lost one.
-        let chain = PendingFollowUp {
+        // It is sent before it is recorded. A crash in between then costs one extra follow-up, and
+        // loses none.
+        let pending = PendingFollowUp {
             due: now + delay,
             token: fastrand::u64(..1 << 53),
         };
@@ -78,13 +79,13 @@ pub async fn schedule(
             .send(
                 Message::FollowUp {
                     bindings: bindings.iter().cloned().collect(),
-                    token: chain.token,
+                    token: pending.token,
                 }
                 .body(),
                 delay,
             )
             .await?;
-        try_join_all(bindings.iter().map(|(name, _)| store.write(name, &chain))).await
+        try_join_all(bindings.iter().map(|(name, _)| store.write(name, &pending))).await
     };
     try_join_all(messages.map(send)).await.map(drop)
 }

@@ -66,7 +66,7 @@ fn every_item_and_message_of_format_1_opens_whole() {
 /// A run spends these by their exact text, so one that is written back differently would never be
 /// spent.
 #[test]
-fn directives_and_partings_of_format_1_are_written_back_to_the_letter() {
+fn directives_and_tombstones_of_format_1_are_written_back_to_the_letter() {
     fn rewritten<T: Item>() -> usize {
         let lines = FORMAT_1
             .lines()

@@ -62,7 +62,7 @@ def test_as_many_targets_as_fit_the_quota_are_registered(w):
 
 def test_ten_thousand_targets_fit_the_state_table(w):
     group, fleet = w.group(), [w.instance(subnet) for subnet in (w.a, w.b, w.peer_a, w.peer_b) for _ in range(2500)]
-    group.quota = 10_000
+    group.quota = group.zone_quota = 10_000
     w.apply(binding())
     assert group.ids == ips(fleet) and w.json("history", "web") and not w.problems()
     w.stack.cold_start()

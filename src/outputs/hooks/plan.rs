@@ -15,6 +15,9 @@ use crate::outputs::step::Step;
 use crate::outputs::targets::{Lingering, TargetsPlan};
 use crate::status::{Reason, WaitReason};
 
+/// A heartbeat that falls due just after one follow-up is not sent until the next.
+const UNTIL_NEXT_LOOK: Duration = Duration::from_secs(20);
+
 /// What hooks wait for.
 #[derive(Clone, Copy)]
 pub struct OtherOutputs<'o> {
@@ -109,8 +112,8 @@ fn decide(
                 party.report().heartbeats.insert(wait, *due);
                 return None;
             }
-            // At a third of the timeout, one late or failed follow-up does no harm.
-            let next = cx.now + timeout_of(cx, party, waiting)? / 3;
+            // Half of what the timeout spares, so that a late or failed follow-up does no harm.
+            let next = cx.now + timeout_of(cx, party, waiting)?.saturating_sub(UNTIL_NEXT_LOOK) / 2;
             Some((HookOp::Heartbeat(wait, next), String::new()))
         }
     }

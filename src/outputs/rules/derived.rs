@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::paths::{Path, Route, Sender, paths};
+use super::paths::{BalancedGroup, Path, Sender, paths};
 use super::wants::{Placement, RuleWant, RuleWants};
 use crate::context::{Context, Unknown};
 use crate::fault::{Fault, Lookup};
@@ -36,7 +36,7 @@ pub fn derive_rules<'a>(
     let mut placements = std::mem::take(&mut wants.placements);
     for entry in entries() {
         let hides = Unknown::DerivedRules(entry.key.clone());
-        let Some(route) = Route::of(cx, entry) else {
+        let Some(balanced) = BalancedGroup::of(cx, entry) else {
             if keeps_what_was_derived(binding, entry) {
                 binding.findings.unknowns.leave_open(hides);
             }
@@ -45,10 +45,10 @@ pub fn derive_rules<'a>(
         binding
             .memory()
             .derived_for
-            .insert(entry.key.clone(), route.group.arn.clone());
+            .insert(entry.key.clone(), balanced.group.arn.clone());
         let places = placements.iter_mut();
         for (id, placement) in places.filter(|(_, place)| place.takes_derived_for(entry)) {
-            if let Err(fault) = derive(route, binding, id, placement, wants) {
+            if let Err(fault) = derive(balanced, binding, id, placement, wants) {
                 let what = format!("the load balancer of {}", entry.resource());
                 binding.findings.unknowns.fail(hides.clone(), what, &fault);
             }
@@ -75,20 +75,20 @@ fn keeps_what_was_derived(binding: &ResolvedBinding<'_>, entry: &Entry<'_>) -> b
 }
 
 fn derive(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     binding: &mut ResolvedBinding<'_>,
     id: &SecurityGroupId,
     placement: &mut Placement,
     wants: &mut RuleWants,
 ) -> Lookup<()> {
-    let reference = balancer_group(route, binding, id, placement)?;
+    let reference = balancer_group(balanced, binding, id, placement)?;
     let admission = |path| {
-        let Some(sender) = route.sender(path, &placement.vpc)? else {
+        let Some(sender) = balanced.sender(path, &placement.vpc)? else {
             return Ok(None);
         };
         let peers = match reference.filter(|_| sender != Sender::NodesOutsideItsGroups) {
             Some(id) => vec![Peer::Group(id.clone())],
-            None => route.blocks(sender)?,
+            None => balanced.blocks(sender)?,
         };
         Ok(Some(Admission {
             path,
@@ -97,27 +97,30 @@ fn derive(
         }))
     };
     // Every path is tried before a failure counts, so that their look-ups share a round trip.
-    let paths = paths(route.group, route.entry.written.ports(route.group.port));
+    let paths = paths(
+        balanced.group,
+        balanced.entry.written.ports(balanced.group.port),
+    );
     let admissions: Vec<_> = paths.into_iter().map(admission).collect();
     let admissions: Vec<_> = admissions
         .into_iter()
         .filter_map(Result::transpose)
         .collect::<Lookup<_>>()?;
 
-    if route.lacks_clients(&placement.vpc)? {
+    if balanced.lacks_clients(&placement.vpc)? {
         let message = format!(
             "the targets of {} see the clients' own addresses, which lbsync cannot guess; list \
              the {} blocks that may connect in `clients`",
-            route.entry.resource(),
-            route.group.family
+            balanced.entry.resource(),
+            balanced.group.family
         );
         binding.report().problem(Reason::ClientsRequired, message);
-        let question = Unknown::DerivedRules(route.entry.key.clone());
+        let question = Unknown::DerivedRules(balanced.entry.key.clone());
         binding.findings.unknowns.leave_open(question);
     }
-    warn_if_wider_than_clients(route, binding, &admissions);
+    warn_if_wider_than_clients(balanced, binding, &admissions);
     for admission in admissions {
-        admit(route, binding, admission, placement, wants);
+        admit(balanced, binding, admission, placement, wants);
     }
     Ok(())
 }
@@ -125,13 +128,13 @@ fn derive(
 /// The load balancer's security group to name as the source, if one can be named from this VPC.
 /// Of several, it is the one that a rule already names, so that adding a group changes no rule.
 fn balancer_group<'a>(
-    route: Route<'_, 'a>,
+    balanced: BalancedGroup<'_, 'a>,
     binding: &ResolvedBinding<'_>,
     id: &SecurityGroupId,
     placement: &Placement,
 ) -> Lookup<Option<&'a SecurityGroupId>> {
-    let (cx, groups) = (route.cx, &route.balancer.groups);
-    if !route.can_be_named_from(&placement.vpc) {
+    let (cx, groups) = (balanced.cx, &balanced.balancer.groups);
+    if !balanced.can_be_named_from(&placement.vpc) {
         return Ok(None);
     }
     if groups.len() == 1 {
@@ -154,11 +157,11 @@ fn balancer_group<'a>(
 /// A rule for the load balancer's subnets on a port that serves requests also admits whatever else
 /// is in those subnets. That matters where `clients` was meant to decide who gets in.
 fn warn_if_wider_than_clients(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     binding: &ResolvedBinding<'_>,
     admissions: &[Admission],
 ) {
-    let Some(clients) = &route.entry.written.clients else {
+    let Some(clients) = &balanced.entry.written.clients else {
         return;
     };
     let is_limited = |traffic| {
@@ -185,7 +188,7 @@ fn warn_if_wider_than_clients(
                 "for {} of {}, its targets' port must admit all of the load balancer's subnets \
                  ({}), which is more than `clients`",
                 path.carries.as_words(),
-                route.entry.resource(),
+                balanced.entry.resource(),
                 listed(extra)
             ));
         }
@@ -193,7 +196,7 @@ fn warn_if_wider_than_clients(
 }
 
 fn admit(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     binding: &ResolvedBinding<'_>,
     Admission {
         path,
@@ -203,7 +206,11 @@ fn admit(
     placement: &mut Placement,
     wants: &mut RuleWants,
 ) {
-    let (settings, entry, purpose) = (route.cx.settings, route.entry, path.carries.as_words());
+    let (settings, entry, purpose) = (
+        balanced.cx.settings,
+        balanced.entry,
+        path.carries.as_words(),
+    );
     // In a shared VPC, the load balancer and its security group may be another account's.
     let (owner, _) = settings.place(&entry.scope);
     let is_anothers = sender == Sender::Nodes && owner != settings.place(&placement.scope).0;

@@ -43,7 +43,7 @@ pub enum Sender {
 
 /// A target group with its load balancer.
 #[derive(Clone, Copy)]
-pub struct Route<'r, 'a> {
+pub struct BalancedGroup<'r, 'a> {
     pub cx: &'r Context<'a>,
     pub entry: &'r Entry<'a>,
     pub group: &'r TargetGroup,
@@ -103,7 +103,7 @@ pub fn paths(group: &TargetGroup, ports: impl IntoIterator<Item = u16>) -> Vec<P
     paths
 }
 
-impl<'r, 'a> Route<'r, 'a> {
+impl<'r, 'a> BalancedGroup<'r, 'a> {
     /// None while the group has no load balancer, or either cannot be read.
     pub fn of(cx: &'r Context<'a>, entry: &'r Entry<'a>) -> Option<Self> {
         let (group, balancer) = (entry.group()?, entry.balancer?);

@@ -1,7 +1,7 @@
 //! Whether a member's security groups admit every path from the load balancer.
 
 use crate::ids::{Scope, Target};
-use crate::outputs::rules::paths::{Carries, Path, Route, Sender, paths};
+use crate::outputs::rules::paths::{BalancedGroup, Carries, Path, Sender, paths};
 use crate::rule::{Direction, Peer, Rule};
 use crate::sources::Network;
 use crate::spelling::listed;
@@ -9,7 +9,7 @@ use crate::spelling::listed;
 /// One note for each path that is shut. With none shut, a target that fails its checks gets a note
 /// that says where else to look. None if something that this needs cannot be read.
 pub fn path_notes(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     target: &Target,
     (scope, network): (&Scope, Network<'_>),
     is_failing: bool,
@@ -17,7 +17,7 @@ pub fn path_notes(
     let listings = network
         .security_groups
         .iter()
-        .map(|id| route.cx.view.rules(scope, id).ok());
+        .map(|id| balanced.cx.view.rules(scope, id).ok());
     // Every group is asked before a failure counts, so that they share one call.
     let listings: Vec<_> = listings.collect();
     let listings: Vec<_> = listings.into_iter().collect::<Option<_>>()?;
@@ -27,17 +27,17 @@ pub fn path_notes(
         .collect();
 
     let mut notes = Vec::new();
-    for path in paths(route.group, [target.port]) {
-        let Some(sender) = route.sender(path, network.vpc).ok()? else {
+    for path in paths(balanced.group, [target.port]) {
+        let Some(sender) = balanced.sender(path, network.vpc).ok()? else {
             continue;
         };
         let on_the_path = rules
             .iter()
             .filter(|rule| rule.traffic.overlaps(path.traffic));
         let peers: Vec<_> = on_the_path.map(|rule| &rule.peer).collect();
-        let missing = missing_peers(route, sender, network, &peers)?;
+        let missing = missing_peers(balanced, sender, network, &peers)?;
         if !missing.is_empty() {
-            notes.push(shut(route, path, network, &peers, missing));
+            notes.push(shut(balanced, path, network, &peers, missing));
         } else if is_failing && path.carries == Carries::HealthChecks {
             notes.push(format!(
                 "its security groups admit the health check on {}, so look at the service, the \
@@ -50,23 +50,23 @@ pub fn path_notes(
 }
 
 fn missing_peers(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     sender: Sender,
     network: Network<'_>,
     admitted: &[&Peer],
 ) -> Option<Vec<Peer>> {
-    let own_groups = route.balancer.groups.iter().cloned().map(Peer::Group);
+    let own_groups = balanced.balancer.groups.iter().cloned().map(Peer::Group);
     let own_groups: Vec<_> = own_groups
         .filter(|_| sender != Sender::NodesOutsideItsGroups)
         .collect();
     if own_groups.iter().any(|own| admitted.contains(&own)) {
         return Some(Vec::new());
     }
-    let mut blocks = route.blocks(sender).ok()?;
+    let mut blocks = balanced.blocks(sender).ok()?;
     blocks.retain(|block| !admitted.iter().any(|peer| peer.covers(block)));
     let reference = own_groups
         .first()
-        .filter(|_| route.can_be_named_from(network.vpc));
+        .filter(|_| balanced.can_be_named_from(network.vpc));
     Some(match reference {
         Some(own) if !blocks.is_empty() => vec![own.clone()],
         _ => blocks,
@@ -74,7 +74,7 @@ fn missing_peers(
 }
 
 fn shut(
-    route: Route<'_, '_>,
+    balanced: BalancedGroup<'_, '_>,
     path: Path,
     network: Network<'_>,
     admitted: &[&Peer],
@@ -98,7 +98,7 @@ fn shut(
     } else {
         ""
     };
-    let hint = if route.entry.written.open_ports {
+    let hint = if balanced.entry.written.open_ports {
         ""
     } else {
         ", which `openPorts: true` would add"

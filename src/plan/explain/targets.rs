@@ -9,7 +9,7 @@ use super::rules::path_notes;
 use crate::binding::ZoneMode;
 use crate::context::{Context, Purpose};
 use crate::ids::{MemberId, Target, TargetId};
-use crate::outputs::rules::paths::Route;
+use crate::outputs::rules::paths::BalancedGroup;
 use crate::outputs::targets::{ALL_ZONES, Entry, Want, live_targets};
 use crate::outputs::{Report, ResolvedBinding};
 use crate::plan::outcome::Plan;
@@ -159,7 +159,12 @@ impl<'a> TargetInquiry<'a> {
             let (scope, instance) = self.asked.instance?;
             Some((scope, sources::network(instance.interface(0)?)))
         })?;
-        path_notes(Route::of(self.cx, self.entry)?, target, arrival, is_failing)
+        path_notes(
+            BalancedGroup::of(self.cx, self.entry)?,
+            target,
+            arrival,
+            is_failing,
+        )
     }
 }
 
