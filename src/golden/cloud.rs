@@ -44,6 +44,7 @@ pub enum Trouble {
     SpokeRoleIsDeleted,
     AaaaQuestionsFail,
     GroupIsDeleted,
+    TargetsAreUnreadable,
     DeregistrationFails,
     RuleIsRefused(Rule),
     /// Of each security group.
@@ -276,7 +277,13 @@ impl Cloud for LabCloud<'_> {
     }
 
     async fn targets(&self, _: &Scope, _: &str) -> Lookup<Targets> {
-        Ok(self.0.borrow().targets.clone())
+        let world = self.0.borrow();
+        world.fail_on(
+            &Trouble::TargetsAreUnreadable,
+            FaultKind::Transient,
+            "throttled",
+        )?;
+        Ok(world.targets.clone())
     }
 
     async fn attributes(&self, _: &Scope, _: &str) -> Lookup<Tags> {

@@ -1,6 +1,7 @@
 //! What a lifecycle hook waits for.
 
-use super::lab::{Lab, by_role, id};
+use super::cloud::Trouble;
+use super::lab::{Lab, by_role, id, serving};
 use crate::outputs::Absence;
 use crate::snapshot::Health;
 use crate::status::Reason;
@@ -126,4 +127,19 @@ fn the_hook_of_a_tagged_instance_that_ended_long_before_it_got_there_is_complete
     lab.lifecycles.insert(id(1), "Terminating:Wait".into());
     lab.run("Auto Scaling has noticed");
     assert!(lab.completed_a_hook("web"));
+}
+
+#[test]
+fn a_purged_binding_goes_on_watching_its_instances_while_its_group_cannot_be_read() {
+    let mut lab = serving(1, "onDelete: remove");
+    lab.delete("web");
+    lab.run("deregistered");
+    lab.troubles.insert(Trouble::TargetsAreUnreadable);
+    lab.run("it may still be draining");
+    assert!(
+        lab.bindings[&"web".into()]
+            .footprint
+            .watches
+            .contains("i-1")
+    );
 }

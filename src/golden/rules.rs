@@ -1,7 +1,7 @@
 //! What a rule follows, and what must have worked before it goes.
 
 use super::cloud::Trouble;
-use super::lab::{Lab, RULE, id, rules_only, serving};
+use super::lab::{Lab, RULE, by_role, id, rules_only, serving};
 use crate::state::Directive;
 use crate::status::{Phase, Reason};
 
@@ -161,4 +161,17 @@ fn a_derived_rule_stays_while_its_target_serves_on_for_a_binding_with_no_rules()
     lab.instance(1).state = "stopped".into();
     lab.converge();
     assert!(lab.rules_in("sg-blue").is_empty());
+}
+
+#[test]
+fn a_rule_stays_while_a_binding_that_is_not_in_the_run_claims_it() {
+    let mut lab = serving(1, RULE);
+    lab.store("two", &format!("securityGroups: sg-blue, {RULE}"));
+    lab.converge();
+    lab.store("web", &by_role("blue", ""));
+    lab.pause("two");
+    lab.store("two", &rules_only("443"));
+    lab.leave_out("two");
+    lab.run("the other is paused, and its new document has not been applied");
+    assert_eq!(lab.rules_in("sg-blue").len(), 1);
 }

@@ -47,13 +47,15 @@ impl<'a> Neighbours<'a> {
 
     /// Whether a binding that may have the instance cannot be in this run. The answer counts on
     /// all the others being in it, which the planner checks with [`Self::into_sets`].
-    pub fn some_are_absent(&self, scope: &Scope, id: &InstanceId) -> bool {
+    pub fn some_are_absent(&self, binding: &Name, scope: &Scope, id: &InstanceId) -> bool {
         let mut asked = self.asked.borrow_mut();
         let names = asked.entry(id.clone()).or_insert_with(|| {
             let things = Things::instance_in(self.settings.place(scope), id);
             let names = self.catalog.concerned(&things, self.settings, &self.view);
             names.into_iter().cloned().collect()
         });
+        // The one that asks may no longer watch the instance, and still belongs with the others.
+        names.insert(binding.clone());
         names.iter().any(|name| self.absent.contains_key(name))
     }
 

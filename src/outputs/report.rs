@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use crate::fault::{Fault, FaultKind};
-use crate::ids::{GroupKey, Name, Resource, Target, Zone};
+use crate::ids::{GroupKey, MemberId, Name, Resource, Target, Zone};
 use crate::spelling::listed;
 use crate::state::HookWait;
 use crate::status::{
@@ -83,6 +83,13 @@ impl Report {
     pub fn wait(&mut self, reason: WaitReason, resource: &str, subject: impl Display) {
         let subjects = self.waits.entry((reason, resource.into())).or_default();
         subjects.insert(subject.to_string());
+    }
+
+    /// No event names a bare address.
+    pub fn watch(&mut self, member: &MemberId) {
+        if !member.is_bare_address() {
+            self.watches.insert(member.to_string());
+        }
     }
 
     pub fn hold(&mut self, resource: Resource, held: Held, reason: String) {

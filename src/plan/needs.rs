@@ -169,7 +169,16 @@ fn require_freshness(
     if does_more_than_follow_members && !input.freshness.topology {
         return Err(Need::FreshTopology);
     }
-    let could_draw_objection = plan.rules.ends_claims()
+    // A target that only seems deselected would stay in the brake's count.
+    let starts_a_count = plan.targets.groups.iter().any(|(key, group)| {
+        let (new, old) = (
+            &group.ledger.brake.served_before,
+            input.ledgers.groups.get(key),
+        );
+        old.is_some_and(|old| !new.is_subset(&old.brake.served_before))
+    });
+    let could_draw_objection = starts_a_count
+        || plan.rules.ends_claims()
         || plan.steps().any(|step| step.op.is_irreversible())
         || plans().any(|plan| !plan.rules.in_question.is_empty());
     if could_draw_objection && !input.freshness.catalog {

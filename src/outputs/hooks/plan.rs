@@ -39,7 +39,7 @@ pub fn plan<'a>(
                         kind, scope, wait, ..
                     }: &Waiting<'a>| {
         let id = &wait.instance;
-        let some_are_absent = neighbours.some_are_absent(scope, id);
+        let some_are_absent = neighbours.some_are_absent(party.name, scope, id);
         match kind {
             Kind::Launch if wait.state == WARM_WAIT => Some("it is headed for the warm pool"),
             _ if some_are_absent => None,

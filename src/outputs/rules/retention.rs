@@ -322,7 +322,7 @@ impl<'r, 'a> Retention<'r, 'a> {
         let is_leaving = self.placement.is_none() && !hides_placement(&self.party);
         let may_linger = |origin: &&Origin| match &origin.member {
             MemberId::Instance(id)
-                if is_leaving && neighbours.some_are_absent(&origin.scope, id) =>
+                if is_leaving && neighbours.some_are_absent(self.party.name, &origin.scope, id) =>
             {
                 true
             }

@@ -115,6 +115,10 @@ fn drop_owners_that_leave(group: &Group<'_>, ledger: &mut GroupLedger) {
 fn assume_the_worst(group: &Group<'_>, ledger: &GroupLedger, lingering: &mut Lingering) {
     for (target, record) in &ledger.targets {
         for owner in &record.owners {
+            // A hook finds the bindings that may be draining its instance by their watches.
+            if let Some(party) = group.party(&owner.binding) {
+                party.report().watch(&owner.origin.member);
+            }
             if group.wanted.contains_key(target) {
                 lingering.add_sponsored(group.key, target, owner);
                 continue;
@@ -379,9 +383,7 @@ impl<'p, 'a> TargetPlanner<'p, 'a> {
             .filter(|(party, _)| told.insert(party.binding.name))
         {
             let mut report = party.report();
-            if !member.is_bare_address() {
-                report.watches.insert(member.to_string());
-            }
+            report.watch(member);
             let want = party.wants.want(group.key, target);
             if found.is_none() && want.is_none() {
                 continue;

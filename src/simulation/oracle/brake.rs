@@ -50,6 +50,19 @@ impl Stage {
             .collect()
     }
 
+    fn may_have_enough(&self, sight: &Sight, group: usize, served: usize) -> bool {
+        let listed = sight.listings.iter().flat_map(|listing| listing.keys());
+        let serving: BTreeSet<_> = listed
+            .filter(|place| place.0 == group && sight.ever_shows(place, Health::Healthy))
+            .filter(|place| sight.ever(|view| view.is_wanted(place, Bound::May)))
+            .collect();
+        let parties = self.parties(&self.world, group);
+        let percents = parties
+            .iter()
+            .filter_map(|party| Some(self.world.enforced(*party)?.percent));
+        serving.len() * 100 >= served * percents.min().unwrap_or(0)
+    }
+
     fn surely_holds(&self, sight: &Sight, group: usize) -> bool {
         self.oracle.deeds_in(group).any(|(place, deed)| {
             deed.owned
@@ -120,7 +133,9 @@ impl Stage {
                     && !sight.ever(|view| view.is_wanted(place, Bound::May))
             })
         });
-        gauge.surely_holds &= self.surely_holds(sight, group);
+        // Once enough serve, the brake holds nothing, even if a failure puts the removal off.
+        let is_put_off = disturbed && self.may_have_enough(sight, group, gauge.served.len());
+        gauge.surely_holds &= !is_put_off && self.surely_holds(sight, group);
         if !gauge.surely_holds && !deselected.is_empty() {
             let listed = sight.listings.iter().flat_map(|listing| listing.keys());
             let healthy =

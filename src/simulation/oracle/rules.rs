@@ -10,7 +10,7 @@ use crate::simulation::coverage::Seen;
 use crate::simulation::document::Source;
 use crate::simulation::network::{MADE, OWNER, SECURITY_GROUPS, SPOKE_GROUP};
 use crate::simulation::stage::Stage;
-use crate::simulation::world::{BINDINGS, Fate, World, every_binding};
+use crate::simulation::world::{BINDINGS, Fate, Item, World, every_binding};
 use crate::snapshot::LiveRule;
 
 /// Who may ever have claimed a rule.
@@ -175,9 +175,14 @@ impl Stage {
 
     pub fn judge_untagging(&mut self, run: usize) {
         self.count(Seen::Untagging);
-        // A purge leaves what an observed binding wants, and an observed binding owns nothing.
+        // A purge leaves what an observed, paused or invalid binding wants, and those claim
+        // nothing.
         let keeps = |view: &World| {
-            let observed = |it| view.may_observe(it) || view.notices.paused[it];
+            let observed = |it| {
+                view.may_observe(it)
+                    || view.notices.paused[it]
+                    || view.bindings[it].item == Item::Invalid
+            };
             every_binding().any(|it| {
                 view.may_end(it, Fate::Kept)
                     || (view.may_purge(it) && every_binding().any(observed))

@@ -243,7 +243,8 @@ impl World {
                 if self.machines[peer].role == Some(role) {
                     return Some(WANTED);
                 }
-                let is_empty = self.peers(role, Bound::May).next().is_none();
+                // The peer and its fellows may have been read at different moments.
+                let is_empty = sight.always(|view| view.peers(role, Bound::May).next().is_none());
                 let is_braked = self.enforced(tie.binding)?.percent > 0 && !tie.approved;
                 (is_empty && is_braked).then_some(HELD)
             }
