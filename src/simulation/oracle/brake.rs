@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::sight::Sight;
-use super::wants::Bound;
+use super::wants::{Bound, Member};
 use crate::simulation::coverage::Seen;
+use crate::simulation::document::Members;
 use crate::simulation::network::GROUPS;
 use crate::simulation::stage::Stage;
 use crate::simulation::world::{Place, World, every_binding, named};
@@ -36,7 +37,16 @@ impl Stage {
         sight.ever_registered(place)
             && sight.ever(|view| {
                 let concerns = !deed.claims.is_empty() || self.removers(view, place).count() > 0;
-                concerns && !view.is_wanted(place, Bound::Sure) && !deed.is_surely_gone(view, place)
+                // A name that was edited out is not asked again, so no answer drops its addresses.
+                let is_edited_out = |&(binding, member): &(usize, Member)| match member {
+                    Member::Dns(name) => view
+                        .enforced(binding)
+                        .is_some_and(|it| !it.members.contains(&Members::Dns(name))),
+                    Member::Machine(_) | Member::Listed => false,
+                };
+                let is_gone =
+                    deed.is_surely_gone(view, place) && !deed.claims.iter().any(is_edited_out);
+                concerns && !view.is_wanted(place, Bound::Sure) && !is_gone
             })
     }
 
