@@ -77,6 +77,22 @@ impl GroupLedger {
         self.is_created_by(binding) || bindings.any(|owner| owner.binding == *binding)
     }
 
+    /// Drops the owners and sponsors that fail the test, and forgets a target that loses its last
+    /// owner so. Returns whether any was dropped.
+    pub fn retain_owners(&mut self, stays: impl Fn(&Target, &Owner) -> bool) -> bool {
+        let mut dropped_one = false;
+        self.targets.retain(|target, record| {
+            let was_owned = !record.owners.is_empty();
+            for owners in [&mut record.owners, &mut record.sponsors] {
+                let before = owners.len();
+                owners.retain(|owner| stays(target, owner));
+                dropped_one |= owners.len() < before;
+            }
+            !was_owned || !record.owners.is_empty()
+        });
+        dropped_one
+    }
+
     pub fn is_created_by(&self, binding: &Name) -> bool {
         self.creator
             .as_ref()

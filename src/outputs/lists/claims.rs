@@ -1,5 +1,6 @@
 //! Each binding's claims in one prefix list: those that it adds, keeps and ends.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::list::{List, Party};
@@ -29,10 +30,12 @@ pub fn review<'a>(
 ) -> Ending<'a> {
     // A claim on someone else's entry holds off any binding's `exclusive`. Such a hold must show,
     // or nobody could approve it.
-    let is_exclusive = neighbours.have_a_document(|document| {
-        document.mode == Mode::Enforce
-            && list.heeds(&document.name)
-            && document.prefix_list(list.id).is_some_and(|it| it.exclusive)
+    let is_exclusive = LazyCell::new(|| {
+        neighbours.have_a_document(|document| {
+            document.mode == Mode::Enforce
+                && list.heeds(&document.name)
+                && document.prefix_list(list.id).is_some_and(|it| it.exclusive)
+        })
     });
     let (mut ending, resource) = (Ending::new(), list.resource());
     let decides =
@@ -49,7 +52,7 @@ pub fn review<'a>(
                 subject: &block,
                 wanted: list.want(party, block).map(|want| &want.bases),
                 is_removable: list.is_owned(ledger, block)
-                    || (is_exclusive && list.entries.contains_key(&block)),
+                    || (list.entries.contains_key(&block) && *is_exclusive),
             };
             let stay = |basis: &Basis, is_approved| match party.stance {
                 Stance::Enforce => stay(list, party, block, basis, is_approved),

@@ -88,18 +88,9 @@ pub fn drop_the_gone(
     ledger: &mut GroupLedger,
     neighbours: &Neighbours<'_>,
 ) -> bool {
-    let exists = |it: &Owner| {
-        group.party(&it.binding).is_some() || neighbours.may_own_in(&it.binding, group.key)
-    };
-    let mut found_one = false;
-    ledger.targets.retain(|_, record| {
-        let was_owned = !record.owners.is_empty();
-        found_one |= !record.owners.iter().chain(&record.sponsors).all(exists);
-        record.owners.retain(exists);
-        record.sponsors.retain(exists);
-        !was_owned || !record.owners.is_empty()
-    });
-    found_one
+    ledger.retain_owners(|_, Owner { binding, .. }| {
+        group.party(binding).is_some() || neighbours.may_own_in(binding, group.key)
+    })
 }
 
 /// Keeps as sponsors only the former owners that still have derived rules for the group. The

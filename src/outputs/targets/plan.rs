@@ -15,7 +15,7 @@ use crate::context::{Context, Stance};
 use crate::ids::Target;
 use crate::outputs::neighbours::Neighbours;
 use crate::snapshot::{Health, Registration, TargetGroup, Targets};
-use crate::state::{GroupLedger, LifeEvent, Listing, Origin, Owner, TargetRecord};
+use crate::state::{GroupLedger, LifeEvent, Listing, Origin, TargetRecord};
 use crate::status::{Held, Hold, TargetStatus, WaitReason};
 use crate::time::Time;
 
@@ -99,17 +99,12 @@ fn start_afresh_if_replaced(ledger: &mut GroupLedger, arn: &str) {
 /// Drops the owners that are deleted with `keep`, or that give up a place where they cannot write.
 /// A target that loses its last owner this way is forgotten, even if the brake held it.
 fn drop_owners_that_leave(group: &Group<'_>, ledger: &mut GroupLedger) {
-    ledger.targets.retain(|target, record| {
-        let stays = |owner: &Owner| {
-            group.party(&owner.binding).is_none_or(|party| {
-                !party.stance_in(&group.resource()).disowns()
-                    && !party.give_up_or_hold(group.cx, &group.resource(), target)
-            })
-        };
-        let was_owned = !record.owners.is_empty();
-        record.owners.retain(stays);
-        record.sponsors.retain(stays);
-        !was_owned || !record.owners.is_empty()
+    let resource = group.resource();
+    ledger.retain_owners(|target, owner| {
+        group.party(&owner.binding).is_none_or(|party| {
+            !party.stance_in(&resource).disowns()
+                && !party.give_up_or_hold(group.cx, &resource, target)
+        })
     });
     brake::end_finished_count(ledger);
 }

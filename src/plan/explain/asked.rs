@@ -6,7 +6,7 @@ use crate::binding::{Binding, Criteria, Field};
 use crate::context::Context;
 use crate::ids::{MemberId, Scope, Target, is_id};
 use crate::outputs::rules::BindingWants;
-use crate::rule::{Cidr, Peer};
+use crate::rule::Cidr;
 use crate::snapshot::{Instance, Selectable};
 use crate::sources::Member;
 use crate::state::Basis;
@@ -106,10 +106,7 @@ impl<'a> Asked<'a> {
 
 fn blocks_of_peer(wants: &BindingWants<'_>, id: &str) -> Vec<Cidr> {
     let rules = wants.rules.placements.values().flat_map(|it| &it.wants.0);
-    let of_rules = rules.filter_map(|(rule, want)| match rule.peer {
-        Peer::Cidr(block) => Some((block, &want.bases)),
-        Peer::Group(_) | Peer::PrefixList(_) => None,
-    });
+    let of_rules = rules.filter_map(|(rule, want)| Some((rule.peer.block()?, &want.bases)));
     let entries = wants.lists.0.values().flat_map(|list| &list.entries);
     let all = of_rules.chain(entries.map(|(block, want)| (*block, &want.bases)));
     let is_it = |basis: &Basis| matches!(basis, Basis::Peer(it) if it.member.to_string() == id);
