@@ -21,7 +21,7 @@ pub enum Stay {
     Shared,
     /// A target that needs it is held or draining.
     InUse,
-    /// Its selector came back empty while its former members still run.
+    /// Its selector came back empty, and it is not known to be gone.
     Held,
 }
 
@@ -73,7 +73,11 @@ impl Review<'_, '_> {
             // decides alike.
             None => return false,
             Some(Stay::Held) if self.is_removable => {
-                let reason = "its selector came back empty while its former members still run";
+                let reason = if bases.iter().all(|it| matches!(it, Basis::Published(_))) {
+                    "the published list has no block of this address family left"
+                } else {
+                    "its selector came back empty while its former members still run"
+                };
                 binding
                     .report()
                     .hold(self.resource.clone(), held(), reason.into());

@@ -399,6 +399,7 @@ def test_a_prefix_list_is_held_if_the_answer_has_none_of_its_family(w, site):
     publish(site, *six)
     look_again(w)
     assert (sorted(target.entries), w.phase()) == (blocks(10), "Held")
+    assert "no block of this address family" in w.held()
 
 
 def test_the_follow_ups_of_a_name_that_is_asked_more_often_fetch_no_list(w, site, dns):

@@ -66,9 +66,12 @@ fn change_line(text: &mut Text, change: &Change) {
 
 fn troubles(text: &mut Text, status: &Status) {
     status.waits.iter().for_each(|wait| {
+        // What waits may be the resource itself.
+        let message = wait.message.strip_prefix(&format!("{}: ", wait.resource));
+        let message = message.unwrap_or(&wait.message);
         text.line(
             YELLOW,
-            format_args!("  {:?} in {}: {}", wait.reason, wait.resource, wait.message),
+            format_args!("  {:?} in {}: {message}", wait.reason, wait.resource),
         );
     });
     status.problems.iter().for_each(|problem| {
