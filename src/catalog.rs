@@ -118,8 +118,18 @@ impl Catalog {
         self.spec(name).map(|spec| spec.digest) == reconciled
     }
 
-    /// Whether the binding has calls to make, and none in the account and Region of this scope.
-    pub fn does_without(&self, name: &Name, scope: &Scope, settings: &Settings) -> bool {
+    /// Whether one of the bindings has calls to make, and none in this scope's account and Region.
+    pub fn some_do_without<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+        scope: &Scope,
+        settings: &Settings,
+    ) -> bool {
+        let mut names = names.into_iter();
+        names.any(|name| self.does_without(name, scope, settings))
+    }
+
+    fn does_without(&self, name: &Name, scope: &Scope, settings: &Settings) -> bool {
         let document = self.spec(name).and_then(|spec| spec.document.as_ref().ok());
         let footprint = self.footprint(name).into_iter();
         let owned = footprint

@@ -211,10 +211,7 @@ impl Agenda {
 
     /// The bindings that a slow account or Region would keep waiting, among them those that only
     /// came along in the batch. Those that are back for such a one wait for each other.
-    pub fn waiting<'a>(
-        &'a self,
-        batch: &'a BTreeSet<Name>,
-    ) -> impl Iterator<Item = &'a Name> + Clone {
+    pub fn waiting<'a>(&'a self, batch: &'a BTreeSet<Name>) -> impl Iterator<Item = &'a Name> {
         let is_last = self.urgency == Urgency::Revisit(Revisit::Silence(Silence::Place));
         self.pending.keys().chain(batch).filter(move |_| !is_last)
     }

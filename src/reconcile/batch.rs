@@ -15,7 +15,7 @@ use crate::apply::apply;
 use crate::binding::{Binding, Source};
 use crate::cloud::Cloud;
 use crate::context::StoredBinding;
-use crate::ids::{MemberId, Name, Resource};
+use crate::ids::{MemberId, Name, Resource, Scope};
 use crate::plan::{
     Conclusion, Explanation, Freshness, Haste, Input, Need, Plan, explain, plan, settle,
 };
@@ -381,14 +381,13 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     async fn observe(&mut self, needs: &Needs) {
-        let (waiting, patience) = (
-            self.agenda.waiting(&self.roster.active),
-            self.agenda.outside_patience(&self.roster.active),
-        );
-        let facts = self
-            .run
-            .observe(needs, &self.cache.catalog, waiting, patience)
-            .await;
+        let (run, batch) = (self.run, &self.roster.active);
+        let keeps_one_waiting = |scope: &Scope| {
+            let waiting = self.agenda.waiting(batch);
+            (self.cache.catalog).some_do_without(waiting, scope, run.settings)
+        };
+        let outside = self.agenda.outside_patience(batch);
+        let facts = run.observe(needs, keeps_one_waiting, outside).await;
         self.snapshot.absorb(facts);
     }
 }

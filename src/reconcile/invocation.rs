@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use crate::catalog::Catalog;
 use crate::cloud::{Cloud, OutsidePatience, Patience};
-use crate::ids::{Name, Scope};
+use crate::ids::Scope;
 use crate::observe::observe;
 use crate::plan::TagCheck;
 use crate::settings::Settings;
@@ -59,21 +58,8 @@ impl<C: Cloud, S> Invocation<'_, C, S> {
         self.cloud.now()
     }
 
-    /// A scope gets only brief patience if one of the waiting bindings does without it.
-    pub async fn observe<'n>(
-        &self,
-        needs: &Needs,
-        catalog: &Catalog,
-        waiting: impl Iterator<Item = &'n Name> + Clone,
-        outside: OutsidePatience,
-    ) -> Snapshot {
-        let keeps_one_waiting = |scope: &Scope| {
-            (waiting.clone()).any(|name| catalog.does_without(name, scope, self.settings))
-        };
-        self.observe_with(needs, keeps_one_waiting, outside).await
-    }
-
-    pub async fn observe_with(
+    /// A scope that would keep some binding waiting gets only brief patience.
+    pub async fn observe(
         &self,
         needs: &Needs,
         keeps_one_waiting: impl Fn(&Scope) -> bool,

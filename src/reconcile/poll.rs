@@ -51,15 +51,12 @@ pub async fn answer_the_unchanged<C: Cloud, S: Store>(
         Patience::Full
     };
     let needs = view.take_needs();
-    let waiting: Vec<_> = agenda.pending().map(|(name, _)| name).collect();
-    let answers = run
-        .observe(
-            &needs,
-            catalog,
-            waiting.iter().copied(),
-            OutsidePatience::of(patience),
-        )
-        .await;
+    let keeps_one_waiting = |scope: &Scope| {
+        let waiting = agenda.pending().map(|(name, _)| name);
+        catalog.some_do_without(waiting, scope, run.settings)
+    };
+    let outside = OutsidePatience::of(patience);
+    let answers = run.observe(&needs, keeps_one_waiting, outside).await;
 
     let mut confirmations = Vec::new();
     for (name, LastRun { poll, status, .. }) in last_runs {

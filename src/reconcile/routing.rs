@@ -169,11 +169,11 @@ async fn look_up<C: Cloud, S>(
     }
     let (needs, everyone) = (view.take_needs(), catalog.names());
     let keeps_one_waiting = |scope: &Scope| {
-        let does_without = |name: &&Name| catalog.does_without(name, scope, run.settings);
-        may_delay_others(scope) || everyone.iter().any(does_without)
+        may_delay_others(scope)
+            || catalog.some_do_without(everyone.iter().copied(), scope, run.settings)
     };
     let outside = OutsidePatience::of(Patience::Brief);
-    run.observe_with(&needs, keeps_one_waiting, outside).await
+    run.observe(&needs, keeps_one_waiting, outside).await
 }
 
 fn changed_documents(triggers: &[Trigger]) -> BTreeSet<Name> {

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import pytest
 from harness import events
 from harness.gateway import HOME, SPOKE
+from harness.stack import sqs_record
 from harness.world import SPOKE_ROLE, binding, ips, tcp
 
 pytestmark = pytest.mark.stack(AllowedRoles=SPOKE_ROLE)
@@ -127,6 +128,22 @@ def test_a_far_event_does_not_delay_a_home_event_in_its_batch_and_is_not_lost(w,
     with hanging(w, HANGS[kind], lambda: group.ids == {new.ip}) as hung:
         w.emit(far.event(far_new), events.state_change(new))
     w.follow_up()
+    assert hung and far.group.ids == {far_new.ip}
+
+
+def test_a_far_event_does_not_delay_a_binding_that_the_function_has_yet_to_hear_of(w):
+    far, group = far_place(w), w.group()
+    w.apply(far.binding)
+    [stale] = w.stack.functions
+    w.put("web", binding())
+    w.stack.collect()
+    [(_, record, *_)], w.stack.ready = w.stack.ready, []
+    w.stack.invoke({"Records": [record]}, w.stack.start_function())
+    new, far_new = w.instance(), far.launch()
+    batch = [sqs_record("arn:aws:sqs:us-east-1:1:queue", event) for event in (far.event(far_new), events.state_change(new))]
+    with hanging(w, HANGS["region"], lambda: group.ids == {new.ip}) as hung:
+        w.stack.invoke({"Records": batch}, stale)
+    # Had the Region been given its long wait first, this invocation would have given it up for good.
     assert hung and far.group.ids == {far_new.ip}
 
 
