@@ -162,6 +162,20 @@ impl Catalog {
         all
     }
 
+    /// The bindings that no other invocation can run while these hold their leases: they, their
+    /// sharers, and all that use a resource of any of them.
+    pub fn locked_out_by(&self, names: &BTreeSet<Name>, settings: &Settings) -> BTreeSet<Name> {
+        let holders = self.with_sharers(names, settings);
+        let leased: BTreeSet<_> = (holders.iter())
+            .flat_map(|name| self.resources(name, settings))
+            .collect();
+        let is_locked_out = |name: &&Name| {
+            holders.contains(*name) || !self.resources(name, settings).is_disjoint(&leased)
+        };
+        let all = self.names().into_iter();
+        all.filter(is_locked_out).cloned().collect()
+    }
+
     /// The bindings that name the group or own something in it.
     pub fn users_of(&self, key: &GroupKey, settings: &Settings) -> &[Name] {
         let index = self.by_group.get_or_init(|| {

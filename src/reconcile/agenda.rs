@@ -12,6 +12,7 @@ use crate::fault::Silence;
 use crate::ids::{InstanceId, Name, Resource};
 use crate::outputs::Revisit;
 use crate::plan::{Conclusion, Occasion};
+use crate::settings::Settings;
 use crate::snapshot::Snapshot;
 use crate::state::{Notices, Tombstone};
 use crate::status::Cause;
@@ -24,6 +25,8 @@ const LARGEST_BATCH: usize = 100;
 /// binding uses well under half of the invocation's time.
 const TIME_FOR_A_BINDING: Duration = Duration::from_millis(800);
 const MOST_NOTICES: usize = 10;
+/// Work that this many invocations have left undone has no time to be read twice.
+const OVERDUE: u32 = 2;
 const FOLLOW_UP: &str = "follow-up";
 const AFTER_A_TAKEN_LEASE: Duration = Duration::from_secs(5);
 
@@ -74,6 +77,8 @@ pub struct Agenda {
     pub progressed: BTreeSet<Name>,
     /// The kind of the batch under way.
     pub urgency: Urgency,
+    /// The bindings whose own events would have to wait for the leases of the batch under way.
+    locked_out: BTreeSet<Name>,
     pending: BTreeMap<Name, Urgency>,
     cutoff: Timestamp,
     /// How many bindings a batch may hold, by the time that the invocation was given.
@@ -102,6 +107,7 @@ impl Agenda {
             undone_before: BTreeMap::new(),
             progressed: BTreeSet::new(),
             urgency: Urgency::Fresh,
+            locked_out: BTreeSet::new(),
             pending: BTreeMap::new(),
             cutoff,
             fitting: usize::try_from(fitting).unwrap_or(usize::MAX).max(1),
@@ -209,16 +215,40 @@ impl Agenda {
         Some(names)
     }
 
-    /// The bindings that a slow account or Region would keep waiting, among them those that only
-    /// came along in the batch. Those that are back for such a one wait for each other.
-    pub fn waiting<'a>(&'a self, batch: &'a BTreeSet<Name>) -> impl Iterator<Item = &'a Name> {
-        let is_last = self.urgency == Urgency::Revisit(Revisit::Silence(Silence::Place));
-        self.pending.keys().chain(batch).filter(move |_| !is_last)
+    /// Notes whom the batch's leases will keep waiting, in other invocations.
+    pub fn note_locked_out(
+        &mut self,
+        batch: &BTreeSet<Name>,
+        catalog: &Catalog,
+        settings: &Settings,
+    ) {
+        let is_overdue = |name| self.undone_before.get(name) >= Some(&OVERDUE);
+        self.locked_out = if self.urgency == Urgency::Survey || batch.iter().any(is_overdue) {
+            BTreeSet::new()
+        } else {
+            catalog.locked_out_by(batch, settings)
+        };
     }
 
-    /// A binding that only came along in the batch waits too, or keeps the others waiting.
+    /// Whether the batch is back for something slow, and its leases would stop more than one binding.
+    pub fn calls_for_a_probe(&self) -> bool {
+        matches!(self.urgency, Urgency::Revisit(Revisit::Silence(_))) && self.locked_out.len() > 1
+    }
+
+    /// The bindings that a slow account or Region would keep waiting. Those that are back for such
+    /// a one wait for each other.
+    pub fn waiting<'a>(&'a self, batch: &'a BTreeSet<Name>) -> impl Iterator<Item = &'a Name> {
+        let is_last = self.urgency == Urgency::Revisit(Revisit::Silence(Silence::Place));
+        self.affected_by(batch).filter(move |_| !is_last)
+    }
+
+    /// Those with work to do, those that only came along in the batch, and those that it locks out.
+    fn affected_by<'a>(&'a self, batch: &'a BTreeSet<Name>) -> impl Iterator<Item = &'a Name> {
+        self.pending.keys().chain(batch).chain(&self.locked_out)
+    }
+
     pub fn outside_patience(&self, batch: &BTreeSet<Name>) -> OutsidePatience {
-        let mut names = self.pending.keys().chain(batch);
+        let mut names = self.affected_by(batch);
         let is_alone = names.next().is_none_or(|one| names.all(|it| it == one));
         let patience = |silence| {
             let is_back_for_it = self.urgency >= Urgency::Revisit(Revisit::Silence(silence));

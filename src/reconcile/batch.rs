@@ -36,6 +36,8 @@ pub struct Batch<'a, C, S> {
     leases: Leases,
     loaded: Loaded,
     snapshot: Snapshot,
+    /// The look-ups that a probe waited for in vain. They count as failed, and are not made again.
+    outages: Snapshot,
     freshness: Freshness,
     joiners: Option<BTreeSet<MemberId>>,
     haste: Haste,
@@ -66,6 +68,7 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             leases: Leases::default(),
             loaded: Loaded::default(),
             snapshot: snapshot.unwrap_or_default(),
+            outages: Snapshot::default(),
             freshness: Freshness {
                 topology: !trusts_topology,
                 catalog: false,
@@ -83,6 +86,9 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
     }
 
     pub async fn reconcile(&mut self) -> Stored<Conclusions> {
+        if self.agenda.calls_for_a_probe() {
+            self.outages = Box::pin(self.probe()).await?;
+        }
         self.lease_and_load().await?;
         self.recall_members();
         let (mut plan, written_ahead) = loop {
@@ -112,6 +118,19 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             self.cache.announcements.extend(news);
         }
         Ok(settlement.conclusions)
+    }
+
+    /// Makes the batch's look-ups with no lease, so that those that hang keep no other invocation
+    /// waiting. Only their failures are kept: what did answer is read again under the leases.
+    async fn probe(&mut self) -> Stored<Snapshot> {
+        let run = Invocation {
+            is_dry_run: true,
+            ..self.run
+        };
+        let mut probe = Batch::new(run, self.cache, self.agenda, &self.roster.active);
+        probe.lease_and_load().await?;
+        probe.plan().await?;
+        Ok(probe.snapshot.outages())
     }
 
     /// Plans with no lease, and so applies and stores nothing. It concludes only the bindings that
@@ -205,6 +224,8 @@ impl<'a, C: Cloud, S: Store> Batch<'a, C, S> {
             self.absent = self.roster.absent.keys().cloned().collect();
             let active = &self.roster.active;
             self.loaded.bindings.retain(|name, _| active.contains(name));
+            // A new lease makes the snapshot forget them.
+            self.snapshot.absorb(self.outages.outages());
             match plan(self.input()) {
                 Ok(plan) => return Ok(Some(plan)),
                 Err(need) => self.meet(need).await?,

@@ -140,6 +140,9 @@ async fn work_through<C: Cloud, S: Store>(
     while !run.cloud.is_interrupted()
         && let Some(names) = agenda.next_batch(run.now())
     {
+        if !run.is_dry_run {
+            agenda.note_locked_out(&names, &cache.catalog, run.settings);
+        }
         let mut batch = Batch::new(run, cache, &agenda, &names);
         let conclusions = if agenda.urgency == Urgency::Survey {
             Box::pin(batch.survey()).await

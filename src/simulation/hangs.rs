@@ -40,6 +40,7 @@ impl Link {
     async fn wait_in_vain(&self, silence: Silence, patience: Patience, time: Duration) -> Fault {
         let (alarm, cutoff) = {
             let mut stage = self.stage.borrow_mut();
+            stage.judge_wait(self.run, time);
             let (now, run) = (stage.now, &mut stage.runs[self.run]);
             let alarm = run.cutoff.min(now + time);
             run.disturbed = true;

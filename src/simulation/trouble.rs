@@ -1,9 +1,14 @@
 //! Troubles that last. Unlike a fault, one meets every call that it applies to, until it ends.
 
+use std::time::Duration;
+
 use super::coverage::Seen;
 use super::stage::Stage;
 use super::world::BINDINGS;
 use crate::store::Key;
+
+/// How long a trouble may delay a binding that it does not touch.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 /// Bindings, groups and names are given by position.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -72,8 +72,12 @@ macro_rules! facts {
         }
 
         impl Site {
-            fn absorb(&mut self, newer: Self) {
-                $(self.$name.extend(newer.$name);)*
+            fn absorb(&mut self, mut newer: Self) {
+                $(self.$name.append(&mut newer.$name);)*
+            }
+
+            fn outages(&self) -> Self {
+                Self { $($name: outages_among(&self.$name),)* }
             }
 
             fn silence(&self) -> Option<Silence> {
@@ -111,10 +115,10 @@ facts! {
         answer: Question => Vec<IpAddr>,
         targets: str => Targets,
         rules: SecurityGroupId => Rules,
-prefix_list: PrefixListId => Option<PrefixList>,
-// By the list's version.
-entries: (PrefixListId, i64) => Entries,
-published: Fetch => Published,
+        prefix_list: PrefixListId => Option<PrefixList>,
+        // By the list's version.
+        entries: (PrefixListId, i64) => Entries,
+        published: Fetch => Published,
         // The tasks themselves then stand under `task`.
         desired_tasks: TaskSet => Vec<EcsKey>,
         stopping_tasks: TaskSet => Vec<EcsKey>,
@@ -142,6 +146,14 @@ published: Fetch => Published,
 fn silence_among<K, V>(facts: &BTreeMap<K, Lookup<V>>) -> Option<Silence> {
     let faults = facts.values().filter_map(|fact| fact.as_ref().err());
     faults.filter_map(Fault::silence).max()
+}
+
+fn outages_among<K: Ord + Clone, V>(facts: &BTreeMap<K, Lookup<V>>) -> BTreeMap<K, Lookup<V>> {
+    let outages = facts.iter().filter_map(|(key, fact)| {
+        let fault = fact.as_ref().err().filter(|it| it.may_be_an_outage())?;
+        Some((key.clone(), Err(fault.clone())))
+    });
+    outages.collect()
 }
 
 static UNREAD: Fault = Fault {
@@ -194,6 +206,13 @@ impl Snapshot {
     /// What was given only a moment to answer, and did not.
     pub fn silence(&self) -> Option<Silence> {
         self.0.values().filter_map(Site::silence).max()
+    }
+
+    /// The look-ups that got no answer, or that failed inside AWS, and nothing that was read.
+    pub fn outages(&self) -> Self {
+        let sites = self.0.iter();
+        let sites = sites.map(|(scope, site)| (scope.clone(), site.outages()));
+        Self(sites.collect())
     }
 
     pub fn forget_rules(&mut self, group: &SecurityGroupId) {

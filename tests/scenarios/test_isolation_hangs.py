@@ -13,6 +13,7 @@ import pytest
 from harness import events
 from harness.gateway import HOME, SPOKE
 from harness.stack import sqs_record
+from harness.wire import AwsError
 from harness.world import SPOKE_ROLE, binding, ips, tcp
 
 pytestmark = pytest.mark.stack(AllowedRoles=SPOKE_ROLE)
@@ -156,6 +157,75 @@ def test_a_binding_goes_on_in_a_target_group_that_it_shares_with_one_that_hangs(
     with hanging(w, HANGS["region"], lambda: group.ids == ips([staying, new, theirs])) as hung:
         w.sweep()
     assert hung
+
+
+@contextmanager
+def joining_during_the_second_wait(w, group):
+    """Yields a function that waits, as a server that hangs does. Its second call is the last to wait, and does so
+    until another invocation has handled a new member's event."""
+    waits, joined, recovered = [], [], threading.Event()
+
+    def wait():
+        waits.append(None)
+        if len(waits) == 2:
+            recovered.set()
+            new = w.instance()
+            w.stack.invoke(events.state_change(new), w.stack.start_function())
+            joined.append(new.ip in group.ids)
+        recovered.wait(130)
+
+    try:
+        yield wait
+    finally:
+        recovered.set()
+    assert joined == [True], "the member's event found a lease taken, or there was no second wait"
+
+
+def scraping(w, peer):
+    """A binding that shares nothing with `web` but its members' security group."""
+    return {"name": "scraper", "securityGroups": [w.sg.id], "ingress": [tcp(9100, peer)]}
+
+
+@pytest.mark.parametrize("shared", ["security group", "target group"])
+def test_the_long_wait_for_a_region_holds_no_lease_that_another_binding_needs(w, shared):
+    far, group, _ = far_place(w), w.group(), w.instance()
+    sharer = binding("far", members=[far.selector], use={"use": "web"})
+    other = scraping(w, far.selector) if shared == "security group" else sharer
+    start(w, binding(use={"openPorts": True}), other)
+    theirs = far.launch()
+    with joining_during_the_second_wait(w, group) as wait:
+        w.gateway.before.append(lambda call: call.region == FAR and call.action == "DescribeInstances" and wait())
+        w.stack.invoke({"reconcile": [other["name"]]})
+    assert theirs.ip in group.ids if other is sharer else f"tcp 9100 {theirs.ip}/32" in w.sg.ingress
+
+
+def test_the_long_wait_for_a_web_server_holds_no_lease_that_another_binding_needs(w, site):
+    group, _ = w.group(), w.instance()
+    site.pages["/lists/peers"] = "10.9.0.0/24"
+    start(w, binding(use={"openPorts": True}), scraping(w, {"url": site.url("/lists/peers")}))
+    with joining_during_the_second_wait(w, group) as wait:
+        site.pages["/lists/peers"] = lambda handler: (wait(), handler.reply(200, {}, b"10.8.0.0/24"))
+        w.stack.invoke({"reconcile": ["scraper"]})
+    assert "tcp 9100 10.8.0.0/24" in w.sg.ingress
+
+
+def test_a_listing_that_failed_before_the_leases_is_not_made_again_under_them(w):
+    far, _, _ = far_place(w), w.group(), w.instance()
+    theirs, listings, recovered = far.launch(), [], threading.Event()
+    start(w, binding(use={"openPorts": True}), scraping(w, far.selector))
+
+    def hang_and_then_fail(call):
+        if call.region == FAR and call.action == "DescribeInstances" and "tag:role" in str(call.request):
+            listings.append(any(item["pk"]["S"].startswith("lease/") for item in w.state_items()))
+            if len(listings) == 1:
+                recovered.wait(130)
+            raise AwsError("Unavailable", "The server is overloaded", 503)
+
+    w.gateway.before.append(hang_and_then_fail)
+    w.stack.invoke({"reconcile": ["scraper"]})
+    recovered.set()
+    assert listings[0] and len(listings) > 1 and not any(listings[1:]), "only the brief first try holds leases"
+    assert "LookupFailed" in w.problems("scraper") and f"tcp 9100 {theirs.ip}/32" in w.sg.ingress
 
 
 @pytest.mark.parametrize("action", ["AuthorizeSecurityGroupIngress", "RegisterTargets"])

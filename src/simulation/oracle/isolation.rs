@@ -1,14 +1,16 @@
 //! One binding's trouble delays no other: whom a trouble touches, and what is due in spite of it.
 
+use std::time::Duration;
+
 use super::convergence::Found;
-use super::leases::binding_lease;
+use super::leases::{binding_lease, group_lease, rules_lease};
 use super::wants::Bound;
 use crate::simulation::allowlists::{CONTAINERS, Feed, LISTS};
 use crate::simulation::coverage::Seen;
 use crate::simulation::document::{Document, Members};
 use crate::simulation::network::{GROUPS, SECURITY_GROUPS};
 use crate::simulation::stage::Stage;
-use crate::simulation::trouble::{Record, Trouble};
+use crate::simulation::trouble::{LONGEST_DELAY, Record, Trouble};
 use crate::simulation::world::{BINDINGS, Item, World, every_binding, named};
 
 impl Stage {
@@ -123,6 +125,53 @@ impl Stage {
             }
         }
         found
+    }
+
+    /// As `due_in_spite_of_trouble`, less the entries of lists that can take no change just now.
+    pub fn possible_in_spite_of_trouble(&self) -> Found {
+        let changing = (0..LISTS).filter(|at| self.changes_end[*at] > self.now);
+        let changing: Vec<_> = changing.map(|at| CONTAINERS[at]).collect();
+        let mut due = self.due_in_spite_of_trouble();
+        due.retain(|(_, text)| !changing.iter().any(|list| text.ends_with(list)));
+        due
+    }
+
+    /// Call when a run begins to wait in vain. While a healthy binding's lease is held, no other
+    /// invocation can act on that binding's events.
+    pub fn judge_wait(&mut self, run: usize, time: Duration) {
+        let is_on_trial = matches!(
+            self.trouble,
+            Some(Trouble::SpokeHangs | Trouble::WebServerHangs(_))
+        );
+        if !is_on_trial || time <= LONGEST_DELAY {
+            return;
+        }
+        let holds = |lease| self.runs[run].leases.contains(&lease);
+        // Until a binding has something in a group, a run may not know that it needs that lease.
+        let is_locked_out = |binding: &usize| {
+            let Some(document) = self.world.enforced(*binding) else {
+                return false;
+            };
+            let has_targets_in = |group| {
+                let mut deeds = self.oracle.deeds_in(group);
+                deeds.any(|(_, deed)| deed.claimants().any(|it| it == *binding))
+            };
+            let has_rule = |opening| {
+                let claim = self.oracle.claims.get(opening);
+                claim.is_some_and(|claim| claim.bindings.contains(binding))
+            };
+            let mut groups = document.attachments.iter().map(|it| it.group);
+            let calls = self.world.calls(*binding, document);
+            let mut openings = calls.iter().map(|call| &call.opening);
+            !self.is_touched(*binding)
+                && (groups.any(|at| holds(group_lease(at)) && has_targets_in(at))
+                    || openings.any(|it| holds(rules_lease(it.0)) && has_rule(it)))
+        };
+        if let Some(binding) = every_binding().find(is_locked_out) {
+            let name = BINDINGS[binding];
+            let text = format!("run {run} waits {time:?} with a lease that {name} needs");
+            self.fail("locked-out-by-trouble", text);
+        }
     }
 
     /// Whether the run did this in its own right, and not as a touched binding's like want.

@@ -6,7 +6,7 @@ use super::wants::{Bound, Member};
 use crate::ids::TargetId;
 use crate::simulation::coverage::Seen;
 use crate::simulation::document::Document;
-use crate::simulation::network::{ZONES, Zoning};
+use crate::simulation::network::{MADE, ZONES, Zoning};
 use crate::simulation::stage::Stage;
 use crate::simulation::world::{BINDINGS, Kind, Machine, Place, World, every_binding, named};
 use crate::snapshot::Health;
@@ -176,8 +176,11 @@ impl Stage {
             let mut documents = self
                 .removers(view, place)
                 .filter_map(|it| view.enforced(it));
-            // With no target group, a document has no use for a name's addresses.
-            let asks_nothing = |it: &Document| it.attachments.is_empty() && !it.names_spoke();
+            // With no target group that exists, a document has no use for a name's addresses.
+            let asks_nothing = |it: &Document| {
+                let mut groups = it.attachments.iter().map(|it| it.group);
+                groups.all(|at| at != MADE && !view.groups[at].exists) && !it.names_spoke()
+            };
             documents.any(|document| asks_nothing(document) || !view.is_blind(document))
         };
         if !views.iter().any(sees) {

@@ -1,7 +1,5 @@
 //! A trial: one trouble lasts and nothing else goes wrong, so the healthy bindings have no excuse.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
 use super::{BETWEEN_SWEEPS, Runner};
@@ -9,9 +7,8 @@ use crate::simulation::coverage::Seen;
 use crate::simulation::faults::chance;
 use crate::simulation::schedule::sweep;
 use crate::simulation::stage::FUNCTIONS;
-use crate::simulation::trouble::Trouble;
+use crate::simulation::trouble::{LONGEST_DELAY, Trouble};
 
-const LONGEST_DELAY: Duration = Duration::from_secs(5);
 const MOST_SWEEPS: usize = 2;
 
 impl Runner {
@@ -59,7 +56,7 @@ impl Runner {
         self.start(run, payload);
         self.finish_by(limit);
         if !self.is_idle() {
-            let at_the_limit = self.stage.borrow().due_in_spite_of_trouble();
+            let at_the_limit = self.stage.borrow().possible_in_spite_of_trouble();
             self.finish();
             let mut stage = self.stage.borrow_mut();
             let left = stage.due_in_spite_of_trouble();
