@@ -1,7 +1,7 @@
 """Breaks the guards of tests/mutants.toml one at a time, and fails unless `cargo test --lib` notices each.
 
-It works on a copy of the project, so an interrupted run leaves no mutant behind. An argument picks the guards whose
-description holds it.
+It works on a copy of the project, so an interrupted run leaves no mutant behind. Arguments pick the guards whose
+description holds those words.
 """
 
 import os
@@ -51,7 +51,7 @@ def is_caught(copy, mutant):
     return test is not None
 
 
-def main(words=""):
+def main(words):
     started, mutants = time.monotonic(), [mutant for mutant in MUTANTS if words in mutant["guard"]]
     if not mutants:
         sys.exit(f"no guard's description holds `{words}`")
@@ -67,4 +67,4 @@ def main(words=""):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main(" ".join(sys.argv[1:]))
