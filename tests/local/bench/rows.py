@@ -172,7 +172,8 @@ def instructions():
 
 
 def sweep_cost():
-    yield f"A quiet sweep of 100 bindings: {workloads.sweep_instructions(100, 10) / 1e6:,.0f} million instructions"
+    count, profile = workloads.sweep_instructions(100, 10)
+    yield f"A quiet sweep of 100 bindings: {count / 1e6:,.0f} million instructions; its profile is {profile}"
 
 
 def task_join():

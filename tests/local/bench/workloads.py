@@ -1,6 +1,7 @@
 """The work that is measured."""
 
 import shlex
+import shutil
 import sys
 import time
 from contextlib import closing
@@ -158,13 +159,14 @@ def instructions(bindings, members):
 
 
 def sweep_instructions(bindings, members):
-    """What a warm function executes in one quiet sweep. Only that function runs under valgrind."""
+    """What a warm function executes in one quiet sweep, and where its profile is. Only that function runs under valgrind."""
     with deployed() as w:
         _populate(w, bindings, members)
         w.settle(), w.follow_up(), w.stack.cold_start()
         warm_up = lambda: w.stack.invoke({"reconcile": ["app-0"]})
         with w.no_writes():
-            return list(count_instructions(w, warm_up, w.sweep))[1]
+            _, count = count_instructions(w, warm_up, w.sweep)
+        return count, shutil.copy(w.folder / "callgrind.2", w.stack.binaries / "sweep.callgrind")
 
 
 def estate(bindings, members, sweeps=1):
