@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use super::calls::Opening;
 use super::convergence::Found;
 use super::leases::{binding_lease, group_lease, rules_lease};
 use super::wants::Bound;
 use crate::simulation::allowlists::{CONTAINERS, Feed, LISTS};
 use crate::simulation::coverage::Seen;
 use crate::simulation::document::{Document, Members};
-use crate::simulation::network::{GROUPS, SECURITY_GROUPS};
+use crate::simulation::network::{GROUPS, OWNER, SECURITY_GROUPS};
 use crate::simulation::stage::Stage;
 use crate::simulation::trouble::{LONGEST_DELAY, Record, Trouble};
 use crate::simulation::world::{BINDINGS, Item, World, every_binding, named};
@@ -156,9 +157,13 @@ impl Stage {
                 let mut deeds = self.oracle.deeds_in(group);
                 deeds.any(|(_, deed)| deed.claimants().any(|it| it == *binding))
             };
-            let has_rule = |opening| {
-                let claim = self.oracle.claims.get(opening);
-                claim.is_some_and(|claim| claim.bindings.contains(binding))
+            let has_rule = |opening: &Opening| {
+                let (live, claim) = (
+                    self.world.rules[opening.0].get(&opening.1),
+                    self.oracle.claims.get(opening),
+                );
+                live.is_some_and(|live| live.owner.as_deref() == Some(OWNER))
+                    && claim.is_some_and(|claim| claim.bindings.iter().eq([binding]))
             };
             let mut groups = document.attachments.iter().map(|it| it.group);
             let calls = self.world.calls(*binding, document);
