@@ -230,7 +230,7 @@ impl Agenda {
         };
     }
 
-    /// Whether the batch is back for something slow, and its leases would stop more than one binding.
+    /// Whether the batch is back for something slow, and its leases would stop several bindings.
     pub fn calls_for_a_probe(&self) -> bool {
         matches!(self.urgency, Urgency::Revisit(Revisit::Silence(_))) && self.locked_out.len() > 1
     }
