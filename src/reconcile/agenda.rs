@@ -389,6 +389,9 @@ impl Agenda {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::Scope;
+    use crate::settings::Parameters;
+    use crate::state::Footprint;
 
     #[test]
     fn a_web_server_gets_brief_patience_while_a_sharer_is_in_the_batch() {
@@ -398,5 +401,46 @@ mod tests {
         assert_eq!(agenda.outside_patience(&batch).web_servers, Patience::Full);
         batch.insert("sharer".into());
         assert_eq!(agenda.outside_patience(&batch).web_servers, Patience::Brief);
+    }
+
+    /// An agenda whose only work is `api`, which shares a security group with `web` and none with
+    /// `other`.
+    fn with_a_shared_group(urgency: Urgency, undone_before: u32) -> (Agenda, BTreeSet<Name>) {
+        let settings = Settings {
+            stack: "lbsync".into(),
+            account: "123456789012".into(),
+            region: "us-east-1".into(),
+            parameters: Parameters::default(),
+        };
+        let mut catalog = Catalog::default();
+        for (name, group) in [("api", "sg-1"), ("web", "sg-1"), ("other", "sg-2")] {
+            let mut footprint = Footprint::default();
+            footprint.insert(&Resource::SecurityGroup(group.into()), Scope::HOME);
+            catalog.set_footprint(&name.into(), Some(footprint));
+        }
+        let mut agenda = Agenda::new(Timestamp(0), Timestamp(60_000), Timestamp(54_000));
+        agenda.add(&"api".into(), &Occasion::default(), urgency);
+        agenda.undone_before.insert("api".into(), undone_before);
+        let batch = agenda.next_batch(Timestamp(0)).unwrap();
+        agenda.note_locked_out(&batch, &catalog, &settings);
+        (agenda, batch)
+    }
+
+    #[test]
+    fn a_binding_that_needs_one_of_the_leases_is_waiting_though_it_has_no_work() {
+        let (agenda, batch) = with_a_shared_group(Urgency::Fresh, 0);
+        let waiting: BTreeSet<_> = agenda.waiting(&batch).map(|name| &**name).collect();
+        assert_eq!(waiting, ["api", "web"].into());
+        assert_eq!(agenda.outside_patience(&batch).web_servers, Patience::Brief);
+        assert!(!agenda.calls_for_a_probe());
+    }
+
+    #[test]
+    fn a_revisit_starts_with_a_probe_unless_its_work_is_overdue() {
+        let revisit = Urgency::Revisit(Revisit::Silence(Silence::Place));
+        assert!(with_a_shared_group(revisit, 1).0.calls_for_a_probe());
+        assert!(!with_a_shared_group(revisit, 2).0.calls_for_a_probe());
+        let (agenda, batch) = with_a_shared_group(Urgency::Fresh, 2);
+        assert_eq!(agenda.outside_patience(&batch).web_servers, Patience::Full);
     }
 }
